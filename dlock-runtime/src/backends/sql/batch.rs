@@ -137,7 +137,7 @@ impl<'a> Batch<'a> {
 
     /// The steps as a JSON array of
     /// `[name, id, op, mode, owner, ttl, lease, place, soonest, depth]`, with binary data in hex.
-    #[cfg(any(feature = "mysql", feature = "sqlite"))]
+    #[cfg(feature = "sqlite")]
     pub(super) fn json(&self) -> String {
         let mut json = String::from("[");
         let mut number = itoa::Buffer::new();

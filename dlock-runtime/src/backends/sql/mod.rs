@@ -2,7 +2,7 @@
 //!
 //! Each key has a row that holds its last ticket, and every change to the key's queue happens
 //! under that row's lock. A claim that is alone lives in the row itself, in its *slot*, so that an
-//! uncontended request is one upsert. Anything else *spills* the slot into the table of claims,
+//! uncontended request is one write. Anything else *spills* the slot into the table of claims,
 //! where the queue stays until it is empty.
 //!
 //! Every call is one message that commits before it answers at any length, so a client that stops

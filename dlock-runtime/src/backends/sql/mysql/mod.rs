@@ -1,19 +1,20 @@
-//! MySQL and MariaDB: each call is one message of several statements. The server has the whole
-//! message before it takes the first lock.
+//! MySQL and MariaDB: the server has the whole of a message before it takes the first lock.
 
+mod session;
+mod sql;
 mod statements;
 
 use std::sync::Arc;
 
 use sqlx::{
-    AssertSqlSafe, ConnectOptions, MySqlConnection,
+    ConnectOptions,
     mysql::{MySqlConnectOptions, MySqlDatabaseError},
 };
 
-use self::statements::Statements;
+use self::{session::MySqlSession, statements::Statements};
 use super::{
     Tables,
-    dialect::{self, Call, Dialect, Scripts, Session},
+    dialect::{Dialect, Scripts, Session},
     fault::{self, Cause, Fault},
     server::{self, Grammar},
 };
@@ -69,11 +70,16 @@ pub(super) fn cause(error: &MySqlDatabaseError) -> Cause {
 pub(super) struct MySql {
     config: BackendConfig,
     statements: Arc<Statements>,
+    /// Without sqlx's cache, a prepared statement costs a round trip more than it saves.
+    prepares: bool,
 }
 
 impl MySql {
     pub(super) fn new(config: &BackendConfig, tables: &Tables) -> Self {
-        Self { config: config.clone(), statements: Arc::new(Statements::new(tables)) }
+        let prepares = !url::Url::parse(&config.url).is_ok_and(|url| {
+            url.query_pairs().any(|(name, size)| name == "statement-cache-capacity" && size == "0")
+        });
+        Self { config: config.clone(), statements: Arc::new(Statements::new(tables)), prepares }
     }
 }
 
@@ -89,24 +95,6 @@ impl Dialect for MySql {
         let options = options.pipes_as_concat(false).no_engine_substitution(false);
         let mut connection = options.timezone(None).set_names(false).connect().await?;
         sqlx::raw_sql(include_str!("session.sql")).execute(&mut connection).await?;
-        Ok(Box::new(MySqlSession { connection, statements: self.statements.clone() }))
-    }
-}
-
-struct MySqlSession {
-    connection: MySqlConnection,
-    statements: Arc<Statements>,
-}
-
-#[async_trait]
-impl Session for MySqlSession {
-    async fn call(&mut self, call: Call<'_>) -> Result<String, sqlx::Error> {
-        let sql = match call {
-            Call::Slots(batch) => self.statements.slots(batch),
-            Call::Queues(batch) => self.statements.queues(batch),
-            Call::Read(batch) => self.statements.read(batch),
-            Call::Text(text) => text.to_owned(),
-        };
-        dialect::lines(&sqlx::raw_sql(AssertSqlSafe(sql)).fetch_all(&mut self.connection).await?)
+        Ok(Box::new(MySqlSession::new(connection, self.statements.clone(), self.prepares)))
     }
 }

@@ -4,7 +4,7 @@
 -- Invariant: only an append makes a live claim, also where the key has no row. Assignments see the
 -- ones before them, so `expires` comes last. It always moves, so that the commit reaches the disk.
 SET @now = {now};
-INSERT INTO {keys} (name, expires, id, mode, owner) VALUES {values}
+INSERT INTO {keys} (name, id, expires, mode, owner) VALUES {values}
 ON DUPLICATE KEY UPDATE
     ticket = IF(VALUES(expires) > 0 AND queued = 0 AND expires <= @now,
         GREATEST(ticket + 1, @now), ticket),

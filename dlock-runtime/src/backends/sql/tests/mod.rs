@@ -2,6 +2,8 @@
 //! polls, so a missing wake-up or a stuck lock is a failure and not a delay.
 
 mod model;
+#[cfg(feature = "mysql")]
+mod short_cuts;
 #[cfg(any(feature = "postgres", feature = "mysql"))]
 mod stalls;
 

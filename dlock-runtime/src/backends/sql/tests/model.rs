@@ -4,8 +4,8 @@ use std::{collections::BTreeMap, num::NonZeroU32, time::Duration};
 
 use fastrand::Rng;
 
-use super::{LONG, open};
-use crate::store::{Action, Answer, ClaimId, Key, Mode, Owner, Request, Ticket, grant};
+use super::{LONG, open, remove};
+use crate::store::{Action, Answer, ClaimId, Key, Mode, Owner, Record, Request, Ticket, grant};
 
 const WAITING: Duration = Duration::from_secs(300);
 /// Has expired by the next batch.
@@ -61,6 +61,14 @@ impl Model {
             _ => Action::Remove { keep: None },
         };
         Request { action, ..request }
+    }
+
+    /// What an uncontended caller of `key` would ask next.
+    fn calm_request(&self, rng: &mut Rng, serial: u64, key: &str) -> Option<Request> {
+        match self.queues.get(&key.into()).map_or(&[][..], |queue| queue) {
+            [] => Some(Request { key: key.into(), ..Self::default().request(rng, serial) }),
+            queue => queue.iter().rfind(|claim| !claim.kept).map(|claim| remove(&claim.request)),
+        }
     }
 
     fn apply(&mut self, request: &Request) {
@@ -134,19 +142,30 @@ impl Model {
     }
 }
 
+/// The later rounds are mostly calm, since a link may take short cuts after a run of those.
 pub(super) async fn follows_the_model(url: &str) {
     let (store, _) = open(url, u64::MAX).await;
     let (mut model, mut rng, mut links) =
         (Model::default(), Rng::with_seed(1), [store.link(), store.link()]);
-    for round in 0..400 {
-        let mut batch = Vec::<Request>::new();
-        for serial in (round * 8..).take(rng.usize(1..8)) {
+    for round in 0..1600 {
+        let (mut batch, mut serials) = (Vec::<Request>::new(), round * 16..);
+        let (wild, link) = match round {
+            ..400 => (rng.usize(1..8), rng.usize(..2)),
+            _ => (if round % 24 == 0 { rng.usize(1..4) } else { 0 }, 0),
+        };
+        for serial in serials.by_ref().take(wild) {
             let request = model.request(&mut rng, serial);
             if batch.iter().all(|other| other.id != request.id) {
                 batch.push(request);
             }
         }
-        let answers = links[rng.usize(..2)].apply(&batch).await.unwrap();
+        let share = rng.u8(1..=4);
+        for (key, serial) in KEYS.into_iter().zip(serials).filter(|_| round >= 400) {
+            if rng.u8(..4) < share && batch.iter().all(|other| &*other.key != key) {
+                batch.extend(model.calm_request(&mut rng, serial, key));
+            }
+        }
+        let answers = links[link].apply(&batch).await.unwrap();
         let removals_first = |request: &&Request| !matches!(request.action, Action::Remove { .. });
         let mut ordered: Vec<_> = batch.iter().collect();
         ordered.sort_by_key(removals_first);
@@ -157,10 +176,18 @@ pub(super) async fn follows_the_model(url: &str) {
         model.queues.values_mut().for_each(|queue| queue.retain(|claim| claim.lease > BRIEF));
         let (key, queue) = rng.choice(&mut model.queues).unwrap();
         let stored = store.inspect(key).await.unwrap();
+        for (Record { claim, .. }, Modelled { request, lease, .. }) in stored.iter().zip(&*queue) {
+            let asked = (request.mode, Some(&request.owner));
+            assert_eq!((claim.mode, claim.owner.as_ref()), asked, "round {round}");
+            let left = claim.left.unwrap();
+            assert!(left <= *lease && left + WAITING > *lease, "round {round}: {left:?} {lease:?}");
+        }
         let stored = stored.iter().map(|it| (it.claim.id, it.claim.ticket, it.kept, it.revoked));
         let expected = queue.iter().map(|it| (it.request.id, it.ticket, it.kept, it.revoked));
         assert_eq!(stored.collect::<Vec<_>>(), expected.collect::<Vec<_>>(), "round {round}");
-        if let Some(claim) = queue.first_mut().filter(|claim| claim.kept || rng.u8(..8) == 0) {
+        if let Some(claim) =
+            queue.first_mut().filter(|claim| claim.kept || wild > 0 && rng.u8(..8) == 0)
+        {
             assert!(store.revoke(key, claim.ticket).await.unwrap());
             claim.revoked = true;
             queue.retain(|claim| !(claim.kept && claim.revoked));
