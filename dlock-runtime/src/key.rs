@@ -1,8 +1,11 @@
 //! The name of a lock.
 
-use std::{fmt, ops::Deref};
+use std::{
+    fmt::{self, Write},
+    ops::Deref,
+};
 
-use smol_str::{SmolStr, ToSmolStr};
+use smol_str::{SmolStr, SmolStrBuilder};
 
 /// The name of a lock, compared byte for byte. Cheap to clone.
 ///
@@ -17,16 +20,25 @@ impl Key {
 
     /// The key that `text` displays as.
     pub fn new(text: impl fmt::Display) -> Self {
-        Self(text.to_smolstr())
+        Self::formatted(format_args!("{text}"))
+    }
+
+    #[inline]
+    pub(crate) fn formatted(text: fmt::Arguments<'_>) -> Self {
+        let mut key = SmolStrBuilder::new();
+        key.write_fmt(text).expect("as for `format!`, a `Display` must not fail by itself");
+        Self(key.finish())
     }
 
     /// The key's text.
     #[must_use]
+    #[inline]
     pub fn as_str(&self) -> &str {
         &self.0
     }
 
     /// Why this can't name a lock, if it can't.
+    #[inline]
     pub(crate) fn fault(&self) -> Option<String> {
         match self.len() {
             0 => Some("the key is empty; give it at least one character".to_owned()),

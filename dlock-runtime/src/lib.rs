@@ -31,7 +31,7 @@
 //! | Feature | Adds |
 //! |---|---|
 //! | `redis` (default) | `redis://`, `redis+sentinel://`, `redis+cluster://`, `redlock://` |
-//! | `sqlite` (default) | `sqlite://`, with SQLite built in |
+//! | `sqlite` | `sqlite://`, with SQLite built in |
 //! | `zookeeper`, `postgres`, `mysql` | `zk://`, `postgres://`, `mysql://` |
 //! | `tls` | TLS for each of those, on rustls |
 //! | `serde` | [`Config`] from the application's own file |

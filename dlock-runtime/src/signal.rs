@@ -78,7 +78,7 @@ impl Signal {
 
     pub(crate) async fn raised(&self) {
         let changed = self.changed();
-        if self.get().is_none() {
+        if !self.is_raised() {
             changed.await;
         }
     }

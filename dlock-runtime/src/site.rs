@@ -74,16 +74,20 @@ impl Source {
         if let Self::Attribute(site) = self { site.facts.backend } else { None }
     }
 
-    /// Sites are made once and never freed. The program's text bounds their number.
+    #[inline]
     pub(crate) fn site(self) -> &'static Site {
+        match self {
+            Self::Attribute(site) => site,
+            Self::Caller(location) => Self::site_at((location.file(), location.line())),
+            Self::Label(label) => Self::site_at((label, 0)),
+        }
+    }
+
+    /// Sites are made once and never freed. The program's text bounds their number.
+    fn site_at(place @ (file, line): (&'static str, u32)) -> &'static Site {
         type Sites = HashMap<(&'static str, u32), &'static Site>;
         static SITES: Lazy<RwLock<Sites>> = Lazy::new(RwLock::default);
 
-        let place @ (file, line) = match self {
-            Self::Attribute(site) => return site,
-            Self::Caller(location) => (location.file(), location.line()),
-            Self::Label(label) => (label, 0),
-        };
         if let Some(site) = SITES.read().get(&place) {
             return site;
         }

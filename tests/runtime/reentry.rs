@@ -104,6 +104,25 @@ async fn the_key_is_not_freed_while_a_scoped_task_is_mid_poll() {
     assert!(is_free(&registry, "k").await);
 }
 
+#[tokio::test(flavor = "multi_thread", worker_threads = 2)]
+async fn the_key_is_not_freed_while_the_body_of_an_escaped_guard_is_mid_poll() {
+    let (registry, _) = connect().await;
+    let (entered, inside) = tokio::sync::oneshot::channel();
+    let (resume, paused) = mpsc::channel();
+    let outer = Lock::new("k").registry(&registry).acquire().await.unwrap();
+    let escaped = outer.lease().scope(Lock::new("k").acquire()).await.unwrap().unwrap();
+    let task = tokio::spawn(escaped.run(async move {
+        entered.send(()).unwrap();
+        paused.recv().unwrap()
+    }));
+    inside.await.unwrap();
+    drop(outer);
+    assert!(!is_free(&registry, "k").await);
+    resume.send(()).unwrap();
+    assert_eq!(loss(task.await.unwrap()), Loss::Released);
+    assert!(is_free(&registry, "k").await);
+}
+
 #[tokio::test]
 async fn a_cancelled_nested_call_leaves_the_gate_open() {
     let (registry, _) = connect().await;

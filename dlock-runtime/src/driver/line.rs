@@ -4,7 +4,9 @@
 //! per key, and pass its claim on for a short turn without asking the store. Then the claim goes
 //! back and the line joins the store's queue afresh, so other processes get their turn.
 
-use std::{collections::VecDeque, ptr, sync::Arc, time::Duration};
+use std::{
+    collections::VecDeque, hash::BuildHasher, num::NonZeroU64, ptr, sync::Arc, time::Duration,
+};
 
 use smallvec::SmallVec;
 
@@ -50,11 +52,11 @@ pub(crate) enum Refusal {
 
 /// Sharing a line takes the same site too, so that a claim's owner names whoever holds it.
 #[derive(PartialEq, Eq, Hash)]
-pub(super) struct LineName(Key, Duration, usize);
+struct LineName<'a>(&'a Key, Duration, usize);
 
-impl LineName {
-    fn new(key: &Key, terms: Terms) -> Self {
-        Self(key.clone(), terms.ttl, ptr::from_ref(terms.site).addr())
+impl<'a> LineName<'a> {
+    fn new(key: &'a Key, terms: Terms) -> Self {
+        Self(key, terms.ttl, ptr::from_ref(terms.site).addr())
     }
 }
 
@@ -64,6 +66,8 @@ pub(super) struct Line {
     seats: VecDeque<Seat>,
     /// The latest news of what is in the way.
     obstacle: Option<Refusal>,
+    /// Its entry in the open lines, if it has one.
+    listed: Option<NonZeroU64>,
 }
 
 struct Seat {
@@ -86,21 +90,37 @@ impl State {
         if self.stopping {
             return tenure.inner.lock().slots.push(Slot::Refused(Refusal::ShuttingDown));
         }
-        let vacant = self.lines.vacant_key();
-        let mut line = vacant;
-        if terms.hand_off {
-            line = *self.open_lines.entry(LineName::new(key, terms)).or_insert(vacant);
-        }
-        if line == vacant {
-            let claim = self.new_claim(key.clone(), terms, line);
-            self.lines.insert(Line { claim, seats: VecDeque::with_capacity(1), obstacle: None });
-            self.send(claim, route);
-        }
+        let line = self.line_for(key, terms, route);
         let number = self.number();
         let Line { seats, obstacle, .. } = &mut self.lines[line];
         let slots = &mut tenure.inner.lock().slots;
         seats.push_back(Seat { number, tenure: Arc::clone(tenure), slot: slots.len(), deadline });
         slots.push(Slot::Seated { line, seat: number, stalled: obstacle.is_some() });
+    }
+
+    /// The open line that a call may share, or else a new one with its claim sent.
+    fn line_for(&mut self, key: &Key, terms: Terms, route: &Route) -> usize {
+        let (name, vacant) = (LineName::new(key, terms), self.lines.vacant_key());
+        let hash = || NonZeroU64::new(self.open_lines.hasher().hash_one(&name));
+        let mut listed = terms.hand_off.then(hash).flatten();
+        let line = listed.map_or(vacant, |hash| *self.open_lines.entry(hash).or_insert(vacant));
+        if line != vacant {
+            let claim = self.claims.get(&self.lines[line].claim);
+            if claim.is_some_and(|claim| LineName::new(&claim.key, claim.terms) == name) {
+                return line;
+            }
+            // Another name has this hash, so the call waits by itself.
+            listed = None;
+        }
+        let claim = self.new_claim(key.clone(), terms, vacant);
+        self.lines.insert(Line {
+            claim,
+            seats: VecDeque::with_capacity(1),
+            obstacle: None,
+            listed,
+        });
+        self.send(claim, route);
+        vacant
     }
 
     /// Gives the granted claim of `line` to its first seat.
@@ -109,6 +129,10 @@ impl State {
         let (Some(seat), Some(claim)) = (seats.pop_front(), self.claims.get_mut(&serial)) else {
             return;
         };
+        if seats.is_empty() {
+            // Most held locks have no waiter, and need no room for one.
+            *seats = VecDeque::new();
+        }
         let token = claim.ticket << PASS_BITS | u64::from(claim.passes);
         let news = (claim.passes == 0).then(|| claim.terms.site.owner().clone());
         seat.tenure.bound_by(claim.lease_end());
@@ -213,9 +237,8 @@ impl State {
         let claim = self.claims.get_mut(&serial)?;
         let (line, terms) = (claim.line.take()?, claim.terms);
         if self.lines[line].seats.is_empty() {
-            self.lines.remove(line);
-            if terms.hand_off {
-                self.open_lines.remove(&LineName::new(&claim.key, terms));
+            if let Some(hash) = self.lines.remove(line).listed {
+                self.open_lines.remove(&hash);
             }
             return None;
         }
@@ -223,5 +246,33 @@ impl State {
         let successor = self.new_claim(key, terms, line);
         self.lines[line].claim = successor;
         Some(successor)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::{configure, site::Source};
+
+    #[tokio::test]
+    async fn names_with_one_hash_share_no_line() {
+        let registry = configure().backend("main", "memory://").connect().await.unwrap();
+        let store = Arc::clone(&registry.backend("main").unwrap().driver().store);
+        let mut state = State::new("main", 1, store);
+        let terms = Terms {
+            site: Source::Label("test").site(),
+            mode: Mode::Exclusive,
+            ttl: Duration::from_secs(1),
+            queue: true,
+            renew: true,
+            hand_off: true,
+            standing: false,
+        };
+        let [a, b] = ["a", "b"].map(Key::from);
+        let line = state.line_for(&a, terms, &Route::KEEPER);
+        let hash = state.open_lines.hasher().hash_one(LineName::new(&b, terms));
+        state.open_lines.insert(NonZeroU64::new(hash).unwrap(), line);
+        assert_ne!(state.line_for(&b, terms, &Route::KEEPER), line);
+        assert_eq!(state.line_for(&a, terms, &Route::KEEPER), line);
     }
 }

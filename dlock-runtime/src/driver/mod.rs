@@ -99,16 +99,18 @@ impl Driver {
     }
 
     /// Asks for `keys`, which become the next slots of `tenure`. The caller waits until `deadline`.
+    /// Renewals stop `max_hold` after the last is granted, whether or not it is ever polled again.
     pub(crate) fn ask<'a>(
         self: &Arc<Self>,
         tenure: &Arc<Tenure>,
         keys: impl Iterator<Item = &'a Key>,
         terms: Terms,
         deadline: Moment,
+        max_hold: Option<Duration>,
     ) -> Errand {
         let route = self.route();
         self.errand(|state| {
-            state.open(tenure);
+            state.open(tenure, max_hold);
             keys.for_each(|key| state.join(tenure, key, terms, deadline, &route));
         })
     }
@@ -137,7 +139,7 @@ impl Driver {
     /// Ends `tenure` if one of its leases has lapsed by `now`.
     #[inline]
     pub(crate) fn verify(self: &Arc<Self>, tenure: &Tenure, now: Moment) {
-        if now >= tenure.safe_until() && tenure.signal.get().is_none() {
+        if now >= tenure.safe_until() && !tenure.signal.is_raised() {
             self.with(|state| state.verify(tenure));
         }
     }

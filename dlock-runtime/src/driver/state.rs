@@ -1,6 +1,6 @@
 //! Everything that a driver knows. Its methods are spread over the sibling modules by subject.
 
-use std::{collections::BTreeSet, sync::Arc, task::Waker};
+use std::{collections::BTreeSet, num::NonZeroU64, sync::Arc, task::Waker};
 
 use foldhash::HashMap;
 use slab::Slab;
@@ -10,7 +10,7 @@ use super::{
     Tenure,
     claim::{Claim, Serial},
     lane::{Lane, LaneId, Offer, Post},
-    line::{Line, LineName},
+    line::Line,
     trip::Channel,
 };
 use crate::store::{Key, Moment, Profile, Store, StoreError};
@@ -26,8 +26,8 @@ pub(super) struct State {
 
     pub(super) claims: HashMap<Serial, Box<Claim>>,
     pub(super) lines: Slab<Line>,
-    /// The lines that later calls may join.
-    pub(super) open_lines: HashMap<LineName, usize>,
+    /// The lines that later calls may join, by the hash of their name.
+    pub(super) open_lines: HashMap<NonZeroU64, usize>,
     /// Claims that pause after a refusal, by key.
     pub(super) refused: HashMap<Key, Vec<Serial>>,
     pub(super) lanes: HashMap<LaneId, Lane>,

@@ -2,7 +2,10 @@
 
 use std::{
     future::poll_fn,
-    sync::atomic::{AtomicU64, Ordering::SeqCst},
+    sync::{
+        Arc,
+        atomic::{AtomicU64, Ordering::SeqCst},
+    },
     task::{Context, Poll, Waker},
     time::Duration,
 };
@@ -87,20 +90,13 @@ impl Tenure {
     }
 
     /// Waits until the store has answered, or failed to, for all that was given back.
-    pub(crate) async fn settled(&self) {
-        self.until(Errand::default(), |inner| inner.removals == 0).await;
+    pub(crate) fn settled(self: Arc<Self>) -> impl Future<Output = ()> {
+        self.until(Errand::default(), |inner| inner.removals == 0)
     }
 
     /// Waits until the call has left, and then as [`settled`](Self::settled).
-    pub(crate) async fn left(&self, errand: Errand) {
-        self.until(errand, |inner| !inner.open && inner.removals == 0).await;
-    }
-
-    /// Has renewals stop this long after the last of the keys being asked for is granted, whether
-    /// or not the caller is ever polled again.
-    pub(crate) fn limit_next(&self, max_hold: Option<Duration>) {
-        let mut inner = self.inner.lock();
-        (inner.max_hold, inner.limit) = (max_hold, None);
+    pub(crate) fn left(self: Arc<Self>, errand: Errand) -> impl Future<Output = ()> {
+        self.until(errand, |inner| !inner.open && inner.removals == 0)
     }
 
     pub(super) fn is_overdue(&self, now: Moment) -> bool {
@@ -120,9 +116,13 @@ impl Tenure {
         self.inner.lock().slots.iter().filter_map(Slot::claim).collect()
     }
 
-    async fn until(&self, mut errand: Errand, done: impl Fn(&Inner) -> bool) {
-        poll_fn(|cx| {
-            errand.poll(self, cx);
+    fn until(
+        self: Arc<Self>,
+        mut errand: Errand,
+        done: impl Fn(&Inner) -> bool,
+    ) -> impl Future<Output = ()> {
+        poll_fn(move |cx| {
+            errand.poll(&self, cx);
             let mut inner = self.inner.lock();
             if done(&inner) {
                 return Poll::Ready(());
@@ -130,7 +130,6 @@ impl Tenure {
             inner.waker = Some(cx.waker().clone());
             Poll::Pending
         })
-        .await;
     }
 }
 
@@ -148,8 +147,10 @@ impl State {
         self.effects.wakers.extend(inner.waker.take());
     }
 
-    pub(super) fn open(&mut self, tenure: &Tenure) {
-        self.tenures += usize::from(!std::mem::replace(&mut tenure.inner.lock().open, true));
+    pub(super) fn open(&mut self, tenure: &Tenure, max_hold: Option<Duration>) {
+        let mut inner = tenure.inner.lock();
+        (inner.max_hold, inner.limit) = (max_hold, None);
+        self.tenures += usize::from(!std::mem::replace(&mut inner.open, true));
     }
 
     pub(super) fn close(&mut self, tenure: &Tenure) {

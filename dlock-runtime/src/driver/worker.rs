@@ -79,6 +79,7 @@ impl Errand {
 }
 
 impl Drop for Errand {
+    #[inline]
     fn drop(&mut self) {
         if let Some((trip, runtime)) = self.0.take() {
             runtime.spawn(trip);

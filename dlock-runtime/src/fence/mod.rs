@@ -61,8 +61,6 @@ fn is_unclaimed(hold: &Hold, part: usize) -> bool {
     match hold.parts[part].origin {
         Origin::None => true,
         Origin::Claim(_) => false,
-        Origin::Gate { source, part, .. } => {
-            is_unclaimed(&hold.sources[source as usize], part as usize)
-        }
+        Origin::Gate(entry) => is_unclaimed(hold.source(entry).0, entry.part as usize),
     }
 }

@@ -3,9 +3,10 @@
 //! This is set around each poll, so it follows the call chain rather than the task: two futures
 //! joined in one task each see their own.
 
-use std::{cell::RefCell, mem, sync::Arc};
+use std::{cell::RefCell, mem};
 
 use tokio::task;
+use triomphe::Arc;
 
 use super::hold::Hold;
 use crate::Registry;
@@ -25,11 +26,13 @@ thread_local! {
 }
 
 impl Ambient {
+    #[inline]
     pub(crate) fn new(registry: Option<Registry>, hold: Option<Arc<Hold>>) -> Self {
         Self { registry, hold, task: None }
     }
 
     /// The nearest registry in scope, and the innermost lock.
+    #[inline]
     pub(crate) fn current() -> (Option<Registry>, Option<Arc<Hold>>) {
         let read = |ambient: &RefCell<Self>| {
             let Self { registry, hold, task } = &*ambient.borrow();
@@ -45,17 +48,24 @@ impl Ambient {
 
         impl Drop for Restore<'_> {
             fn drop(&mut self) {
-                self.0.swap();
+                self.0.leave();
             }
         }
 
-        self.task = task::try_id();
-        self.swap();
+        self.enter();
         let _restore = Restore(self);
         poll()
     }
 
-    fn swap(&mut self) {
+    /// Puts this in place. Until [`leave`](Self::leave), `self` is what it displaced.
+    #[inline]
+    pub(super) fn enter(&mut self) {
+        self.task = task::try_id();
+        self.leave();
+    }
+
+    #[inline]
+    pub(super) fn leave(&mut self) {
         _ = AMBIENT.try_with(|ambient| mem::swap(&mut *ambient.borrow_mut(), self));
     }
 }

@@ -3,12 +3,13 @@
 use std::{
     fmt,
     pin::{Pin, pin},
-    sync::Arc,
     time::Duration,
 };
 
+use futures_util::future::OptionFuture;
 use tokio::time::{Instant, sleep_until};
-use tracing::{Instrument, Span};
+use tracing::Span;
+use triomphe::{Arc, UniqueArc};
 
 use super::{
     Lease,
@@ -41,17 +42,21 @@ use crate::{LockError, Loss, keeper::Task, observe::Outcome, store::Moment};
 #[must_use = "the lock is released when the guard is dropped"]
 pub struct Guard {
     lease: Lease,
-    /// When it was granted, unless it is a re-entry, which is not measured.
+    /// When it was granted, until that is recorded. A re-entry is not measured.
     granted: Option<Moment>,
+    extras: Option<Box<Extras>>,
+}
+
+/// What most guards do without.
+struct Extras {
     /// When `min_hold` is over.
     keep_until: Option<Instant>,
-    outcome: Outcome,
     span: Span,
     _limits: Option<Task>,
 }
 
 /// The time limits of a hold, counted from its grant.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Default, PartialEq)]
 pub(crate) struct Limits {
     pub(crate) min_hold: Option<Duration>,
     pub(crate) max_hold: Option<Duration>,
@@ -60,25 +65,15 @@ pub(crate) struct Limits {
 }
 
 impl Guard {
-    pub(crate) fn new(mut hold: Hold, limits: Limits, granted: Option<Moment>) -> Self {
-        let mut ends = Vec::new();
-        ends.extend(limits.max_hold.map(|span| (span, Loss::MaxHold)));
-        ends.extend(limits.fixed.map(|span| (span, Loss::NotRenewed)));
-        ends.sort_by_key(|(span, _)| *span);
-        hold.limit = ends.first().map(|&(span, loss)| (Moment::now() + span, loss));
-        let lease = Lease(Arc::new(hold));
-        let span = granted.map_or_else(Span::none, |_| {
-            let (key, backend, token) = (lease.key(), lease.backend(), lease.token());
-            tracing::debug_span!(target: "dlock", "dlock.hold", ?key, backend, token)
-        });
-        Self {
-            granted,
-            keep_until: limits.min_hold.map(|span| Instant::now() + span),
-            outcome: Outcome::Dropped,
-            span,
-            _limits: (!ends.is_empty()).then(|| time_out(&lease.0, ends)),
-            lease,
-        }
+    #[inline]
+    pub(crate) fn new(hold: UniqueArc<Hold>, limits: Limits, granted: Option<Moment>) -> Self {
+        let span = granted.map_or_else(Span::none, |_| span(&hold));
+        let (hold, extras) = if span.is_none() && limits == Limits::default() {
+            (hold.shareable(), None)
+        } else {
+            Extras::add(hold, limits, span)
+        };
+        Self { lease: Lease(hold), granted, extras }
     }
 
     /// The lease.
@@ -125,33 +120,66 @@ impl Guard {
         &'a self,
         body: Pin<&'a mut F>,
     ) -> impl Future<Output = Result<F::Output, LockError>> {
-        watch(&self.lease.0, body, Role::Body).instrument(self.span.clone())
+        watch(&self.lease.0, body, Role::Body, self.extras.as_ref().map(|extras| &extras.span))
     }
 
     /// Releases, after a body that succeeded or not, or that ended with an error of dlock's.
+    #[inline]
     pub(crate) fn finish(mut self, verdict: Result<bool, &LockError>) -> impl Future + use<> {
-        let hold = &self.lease.0;
-        if let (Ok(true), Some(until)) = (verdict, self.keep_until) {
+        let hold = &mut self.lease.0;
+        let keep_until = self.extras.as_ref().and_then(|extras| extras.keep_until);
+        if let (Ok(true), Some(until)) = (verdict, keep_until) {
             hold.keep(until.saturating_duration_since(Instant::now()));
         }
-        self.outcome = verdict.map_or_else(Outcome::of, |_| Outcome::Released);
-        let errand = hold.end(true, Arc::strong_count(hold) > 1);
-        let tenure = hold.tenure.clone();
-        async move {
-            if let Some(tenure) = tenure {
-                tenure.left(errand).await;
-            }
+        let errand = match Arc::get_mut(hold) {
+            Some(hold) => hold.end_alone(),
+            None => hold.end(true),
+        };
+        let left = hold.tenure.clone().map(|tenure| tenure.left(errand));
+        self.record(verdict.map_or_else(Outcome::of, |_| Outcome::Released));
+        OptionFuture::from(left)
+    }
+
+    fn record(&mut self, outcome: Outcome) {
+        if let Some(granted) = self.granted.take() {
+            let meters = self.lease.0.site.meters();
+            meters.held(Moment::now().since(granted));
+            meters.ended(outcome);
         }
     }
 }
 
+impl Extras {
+    fn add(
+        mut hold: UniqueArc<Hold>,
+        limits: Limits,
+        span: Span,
+    ) -> (Arc<Hold>, Option<Box<Self>>) {
+        let mut ends = Vec::new();
+        ends.extend(limits.max_hold.map(|span| (span, Loss::MaxHold)));
+        ends.extend(limits.fixed.map(|span| (span, Loss::NotRenewed)));
+        ends.sort_by_key(|(span, _)| *span);
+        hold.limit = ends.first().map(|&(span, loss)| (Moment::now() + span, loss));
+        let hold = hold.shareable();
+        let keep_until = limits.min_hold.map(|span| Instant::now() + span);
+        let _limits = (!ends.is_empty()).then(|| time_out(&hold, ends));
+        (hold, Some(Box::new(Self { keep_until, span, _limits })))
+    }
+}
+
+fn span(hold: &Hold) -> Span {
+    let (first, backend) = (&hold.parts[0], hold.backend.name());
+    let (key, token) = (first.key.as_str(), first.token());
+    tracing::debug_span!(target: "dlock", "dlock.hold", ?key, backend, token)
+}
+
 /// Ends `hold` at each of its limits, on the caller's clock so that paused time works.
 fn time_out(hold: &Arc<Hold>, ends: Vec<(Duration, Loss)>) -> Task {
-    let (start, weak) = (Instant::now(), Arc::downgrade(hold));
+    let (start, hold) = (Instant::now(), Arc::clone(hold));
     Task(hold.backend.runtime().spawn(async move {
         for (span, loss) in ends {
             sleep_until(start + span).await;
-            weak.upgrade().inspect(|hold| hold.time_out(loss));
+            hold.time_out(loss);
         }
     }))
 }
@@ -160,12 +188,8 @@ impl Drop for Guard {
     fn drop(&mut self) {
         let hold = &self.lease.0;
         if !hold.has_ended() {
-            hold.end(false, true);
-        }
-        if let Some(granted) = self.granted {
-            let meters = hold.source.site().meters();
-            meters.held(Moment::now().since(granted));
-            meters.ended(self.outcome);
+            hold.end(false);
+            self.record(Outcome::Dropped);
         }
     }
 }

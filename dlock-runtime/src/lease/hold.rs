@@ -6,6 +6,8 @@
 
 use std::{
     iter,
+    pin::Pin,
+    ptr,
     sync::{
         Arc,
         atomic::{AtomicU64, AtomicUsize, Ordering::SeqCst},
@@ -13,27 +15,25 @@ use std::{
     time::Duration,
 };
 
-use futures_util::future::select_all;
+use futures_util::future::{OptionFuture, select_all};
 use smallvec::SmallVec;
-use tokio::sync::Semaphore;
+use tokio::sync::futures::Notified;
 
+use super::gate::{Gate, Share};
 use crate::{
     Backend, LockError, Loss, OnLost,
     driver::{Errand, Tenure},
     signal::{Ending, Signal},
-    site::Source,
+    site::Site,
     store::{Key, Mode, Moment},
 };
-
-/// All of a gate's permits. A reader takes one.
-pub(crate) const WHOLE_GATE: u32 = 1 << 24;
 
 /// The bit of [`Hold::state`] above the count of polls in progress.
 const ENDED: usize = 1 << (usize::BITS - 1);
 
 pub(crate) struct Hold {
     pub(crate) backend: Backend,
-    pub(crate) source: Source,
+    pub(crate) site: &'static Site,
     pub(crate) mode: Mode,
     pub(crate) on_lost: OnLost,
     /// Whether its body runs in a transaction of dlock's.
@@ -43,9 +43,9 @@ pub(crate) struct Hold {
     /// `None` if every key was re-entered.
     pub(crate) tenure: Option<Arc<Tenure>>,
     /// The innermost hold around this call.
-    pub(crate) parent: Option<Arc<Hold>>,
-    /// The holds that its re-entered keys come from.
-    pub(crate) sources: SmallVec<[Arc<Hold>; 1]>,
+    pub(crate) parent: Option<triomphe::Arc<Hold>>,
+    /// The depths of the holds that its re-entered keys come from.
+    pub(crate) sources: SmallVec<[u32; 4]>,
     /// The first of its own time limits.
     pub(crate) limit: Option<(Moment, Loss)>,
     pub(crate) signal: Signal,
@@ -58,7 +58,7 @@ pub(crate) struct Part {
     pub(crate) key: Key,
     pub(crate) token: AtomicU64,
     pub(crate) origin: Origin,
-    pub(crate) gate: Semaphore,
+    pub(crate) gate: Gate,
 }
 
 #[derive(Clone, Copy)]
@@ -67,14 +67,22 @@ pub(crate) enum Origin {
     None,
     /// This slot of the tenure.
     Claim(u32),
-    /// These permits of the gate of a source's part.
-    Gate { source: u32, part: u32, permits: u32 },
+    Gate(Entry),
+}
+
+/// A share of the gate of a part further up the chain.
+#[derive(Clone, Copy)]
+pub(crate) struct Entry {
+    /// How many holds lie between.
+    pub(crate) depth: u32,
+    pub(crate) part: u32,
+    pub(crate) share: Share,
 }
 
 impl Part {
+    #[inline]
     pub(crate) fn new(key: Key) -> Self {
-        let gate = Semaphore::const_new(WHOLE_GATE as usize);
-        Self { key, token: AtomicU64::new(0), origin: Origin::None, gate }
+        Self { key, token: AtomicU64::new(0), origin: Origin::None, gate: Gate::default() }
     }
 
     pub(crate) fn token(&self) -> u64 {
@@ -83,14 +91,44 @@ impl Part {
 }
 
 impl Hold {
+    #[inline]
     pub(crate) fn find(&self, key: &str) -> Option<usize> {
         self.parts.binary_search_by(|part| part.key.as_str().cmp(key)).ok()
     }
 
-    /// The holds around this call that have not returned, innermost first.
-    pub(crate) fn ancestors(&self) -> impl Iterator<Item = &Arc<Self>> {
-        iter::successors(self.parent.as_ref(), |hold| hold.parent.as_ref())
-            .filter(|hold| !hold.has_ended())
+    /// The holds around this call that have not returned, innermost first, with their depths.
+    pub(crate) fn ancestors(&self) -> impl Iterator<Item = (u32, &Self)> {
+        let chain = iter::successors(self.parent.as_deref(), |hold| hold.parent.as_deref());
+        (0..).zip(chain).filter(|(_, hold)| !hold.has_ended())
+    }
+
+    /// The hold and the part whose gate `entry` is for.
+    #[inline]
+    pub(crate) fn source(&self, entry: Entry) -> (&Self, &Part) {
+        let source = self.ancestor(entry.depth);
+        (source, &source.parts[entry.part as usize])
+    }
+
+    /// Notes that part `own` has passed a gate.
+    #[inline]
+    pub(crate) fn enter(&mut self, own: usize, entry: Entry) {
+        let token = self.source(entry).1.token();
+        let own = &mut self.parts[own];
+        (*own.token.get_mut(), own.origin) = (token, Origin::Gate(entry));
+        if !self.sources.contains(&entry.depth) {
+            self.sources.push(entry.depth);
+        }
+    }
+
+    /// Whether all the keys that it re-entered come from `outer`.
+    #[inline]
+    pub(crate) fn relies_only_on(&self, outer: Option<&Self>) -> bool {
+        self.sources().all(|source| outer.is_some_and(|outer| ptr::eq(source, outer)))
+    }
+
+    /// Fails if a lease that it re-entered has ended.
+    pub(crate) fn check_sources(&self) -> Result<(), LockError> {
+        self.sources().try_for_each(Self::check)
     }
 
     /// What has ended the lease, if anything has.
@@ -111,7 +149,7 @@ impl Hold {
     /// The earliest that it could run out.
     pub(crate) fn lease_end(&self) -> Moment {
         let claims = self.tenure.iter().map(|tenure| self.backend.driver().lease_end(tenure));
-        let sources = self.sources.iter().map(|source| source.lease_end());
+        let sources = self.sources().map(Self::lease_end);
         claims
             .chain(sources)
             .chain(self.limit.map(|(limit, _)| limit))
@@ -131,13 +169,20 @@ impl Hold {
     /// Completes at an ending that `counts`.
     pub(crate) async fn ended(&self, counts: impl Fn(&Ending) -> bool) -> LockError {
         loop {
-            let mut signals = vec![self.backend.registry.cancelled()];
-            self.collect_signals(&mut signals);
-            let changes: Vec<_> = signals.iter().map(|it| Box::pin(it.changed())).collect();
-            if let Some(ending) = self.ending().filter(&counts) {
-                return self.error(&ending);
+            let (cancelled, own) = (self.backend.registry.cancelled(), &self.signal);
+            let claimed = self.tenure.as_ref().map(|tenure| tenure.signal.changed());
+            let mut inherited = Vec::new();
+            self.sources().for_each(|source| source.listen(&mut inherited));
+            let inherited = (!inherited.is_empty()).then(|| select_all(inherited));
+            // Every branch listens from before the look at the lease.
+            tokio::select! {
+                biased;
+                () = cancelled.changed() => {}
+                () = own.changed() => {}
+                Some(()) = OptionFuture::from(claimed) => {}
+                Some(_) = OptionFuture::from(inherited) => {}
+                Some(ending) = async { self.ending().filter(&counts) } => return self.error(&ending),
             }
-            select_all(changes).await;
         }
     }
 
@@ -174,29 +219,46 @@ impl Hold {
     }
 
     pub(crate) fn pin_sources(&self) -> bool {
-        let pinned = self.sources.iter().take_while(|source| source.pin()).count();
+        let pinned = self.sources().take_while(|source| source.pin()).count();
         if pinned < self.sources.len() {
-            self.sources[..pinned].iter().for_each(|source| source.unpin());
+            self.sources().take(pinned).for_each(Self::unpin);
         }
         pinned == self.sources.len()
     }
 
     pub(crate) fn unpin_sources(&self) {
-        self.sources.iter().for_each(|source| source.unpin());
+        self.sources().for_each(Self::unpin);
     }
 
     /// Ends the hold, unless it has ended. `awaited` says that the caller will wait for the store
-    /// to hear of it, and `observed` that another handle may be waiting for the end.
-    pub(crate) fn end(&self, awaited: bool, observed: bool) -> Errand {
+    /// to hear of it.
+    pub(crate) fn end(&self, awaited: bool) -> Errand {
         let before = self.state.fetch_or(ENDED, SeqCst);
-        if before & ENDED == 0 && observed {
+        if before & ENDED == 0 {
             self.signal.wake();
         }
         if before == 0 { self.free(awaited) } else { Errand::default() }
     }
 
+    /// [`end`](Self::end), for a hold that has not ended and that nobody else can see.
+    pub(crate) fn end_alone(&mut self) -> Errand {
+        *self.state.get_mut() = ENDED;
+        self.free(true)
+    }
+
+    #[inline]
     pub(crate) fn has_ended(&self) -> bool {
         self.state.load(SeqCst) & ENDED != 0
+    }
+
+    #[inline]
+    fn ancestor(&self, depth: u32) -> &Self {
+        (0..=depth).fold(self, |hold, _| hold.parent.as_deref().expect("a depth within the chain"))
+    }
+
+    #[inline]
+    fn sources(&self) -> impl Iterator<Item = &Self> {
+        self.sources.iter().map(|&depth| self.ancestor(depth))
     }
 
     fn count_out(&self) {
@@ -208,10 +270,8 @@ impl Hold {
 
     fn free(&self, awaited: bool) -> Errand {
         for own in &self.parts {
-            if let Origin::Gate { source, part, permits } = own.origin {
-                self.sources[source as usize].parts[part as usize]
-                    .gate
-                    .add_permits(permits as usize);
+            if let Origin::Gate(entry) = own.origin {
+                self.source(entry).1.gate.leave(entry.share);
             }
         }
         let leave = |tenure| self.backend.driver().leave(tenure, awaited);
@@ -225,7 +285,7 @@ impl Hold {
             && !self.has_ended()
             && self.limit.is_none_or(|(limit, _)| now < limit)
             && self.tenure.as_ref().is_none_or(good)
-            && self.sources.iter().all(|source| source.is_sound(now))
+            && self.sources().all(|source| source.is_sound(now))
     }
 
     #[cold]
@@ -241,13 +301,13 @@ impl Hold {
         if self.has_ended() {
             ending = Ending::prefer(ending, Some(Loss::Released.into()));
         }
-        self.sources.iter().fold(ending, |first, it| Ending::prefer(first, it.ending_at(now)))
+        self.sources().fold(ending, |first, it| Ending::prefer(first, it.ending_at(now)))
     }
 
-    fn collect_signals<'a>(&'a self, signals: &mut Vec<&'a Signal>) {
-        signals.push(&self.signal);
-        signals.extend(self.tenure.as_ref().map(|tenure| &tenure.signal));
-        self.sources.iter().for_each(|source| source.collect_signals(signals));
+    fn listen<'a>(&'a self, changes: &mut Vec<Pin<Box<Notified<'a>>>>) {
+        let signals = iter::once(&self.signal).chain(self.tenure.as_ref().map(|it| &it.signal));
+        changes.extend(signals.map(|signal| Box::pin(signal.changed())));
+        self.sources().for_each(|source| source.listen(changes));
     }
 
     fn keep_part(&self, part: usize, until: Moment) {
@@ -255,9 +315,7 @@ impl Hold {
             (Origin::Claim(slot), Some(tenure)) => {
                 self.backend.driver().keep(tenure, slot as usize, until);
             }
-            (Origin::Gate { source, part, .. }, _) => {
-                self.sources[source as usize].keep_part(part as usize, until);
-            }
+            (Origin::Gate(entry), _) => self.source(entry).0.keep_part(entry.part as usize, until),
             _ => {}
         }
     }

@@ -1,11 +1,14 @@
 //! A granted lock: its handle, its guard, and what runs under it.
 
 pub(crate) mod ambient;
+pub(crate) mod gate;
 mod guard;
 pub(crate) mod hold;
 mod watch;
 
-use std::{fmt, sync::Arc, time::Duration};
+use std::{fmt, time::Duration};
+
+use triomphe::Arc;
 
 pub use self::guard::Guard;
 pub(crate) use self::guard::Limits;
@@ -99,7 +102,7 @@ impl Lease {
         future: F,
     ) -> impl Future<Output = Result<F::Output, LockError>> + use<F> {
         let (hold, future) = (Arc::clone(&self.0), future.into_future());
-        async move { watch::watch(&hold, std::pin::pin!(future), watch::Role::Helper).await }
+        async move { watch::watch(&hold, std::pin::pin!(future), watch::Role::Helper, None).await }
     }
 }
 

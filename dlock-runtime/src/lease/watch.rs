@@ -3,11 +3,12 @@
 use std::{
     future::poll_fn,
     pin::Pin,
-    sync::Arc,
     task::{Context, Poll},
 };
 
 use futures_util::future::BoxFuture;
+use tracing::Span;
+use triomphe::Arc;
 
 use super::{ambient::Ambient, hold::Hold};
 use crate::{LockError, Loss, OnLost, signal::Ending};
@@ -26,17 +27,23 @@ pub(crate) fn watch<'a, F: Future>(
     hold: &'a Arc<Hold>,
     mut future: Pin<&'a mut F>,
     role: Role,
+    span: Option<&'a Span>,
 ) -> impl Future<Output = Result<F::Output, LockError>> {
     let ambient = Ambient::new(None, Some(Arc::clone(hold)));
-    let mut watch = Watch { hold, role, ambient, alarm: None };
+    let mut watch = Watch { hold, role, ambient, alarm: None, pinned: false };
     poll_fn(move |cx| {
-        let mut output = None;
-        let verdict =
-            watch.poll(cx, &mut |cx| future.as_mut().poll(cx).map(|it| output = Some(it)));
-        match (verdict, output) {
-            (Err(error), _) => Poll::Ready(Err(*error)),
-            (Ok(()), output) => output.map_or(Poll::Pending, |output| Poll::Ready(Ok(output))),
-        }
+        let _span = span.map(Span::enter);
+        let error = match watch.enter() {
+            Err(error) => error,
+            Ok(mut polling) => {
+                let polled = future.as_mut().poll(cx);
+                match polling.verdict(polled.is_ready(), cx) {
+                    Ok(()) => return polled.map(Ok),
+                    Err(error) => error,
+                }
+            }
+        };
+        Poll::Ready(Err(*error))
     })
 }
 
@@ -47,30 +54,43 @@ struct Watch<'a> {
     ambient: Ambient,
     /// Wakes the task when the future must stop. Made when the future first waits.
     alarm: Option<BoxFuture<'a, LockError>>,
+    /// Whether the poll in progress has pins to take out.
+    pinned: bool,
 }
 
-impl Watch<'_> {
-    fn poll(
-        &mut self,
-        cx: &mut Context<'_>,
-        future: &mut dyn FnMut(&mut Context<'_>) -> Poll<()>,
-    ) -> Result<(), Box<LockError>> {
-        let hold = self.hold;
-        let cancel = hold.on_lost == OnLost::Cancel;
-        let stops = move |ending: &Ending| cancel || ending.is_firm();
-        let pinned = Pinned::new(hold, self.role);
+/// One poll. While this lives, the hold is ambient and no key that it relies on is given back.
+struct Polling<'w, 'a>(&'w mut Watch<'a>);
+
+impl<'a> Watch<'a> {
+    fn enter(&mut self) -> Result<Polling<'_, 'a>, Box<LockError>> {
+        let (hold, role, first) = (self.hold, self.role, self.alarm.is_none());
+        self.ambient.enter();
+        let polling = Polling(self);
+        // A poll inside its source's own is covered by that one's pins.
+        let covered = role == Role::Body && hold.relies_only_on(polling.0.ambient.hold.as_deref());
+        polling.0.pinned =
+            !covered && if role == Role::Body { hold.pin_sources() } else { hold.pin() };
+        // Whatever `on_lost` says, no body begins on a lease that has ended.
         if let Some(ending) = hold.ending()
-            && stops(&ending)
+            && (stops(hold, &ending) || role == Role::Body && first)
         {
-            return Err(hold.error(&ending).into());
+            return Err(lost(hold, &ending));
         }
-        if pinned.is_none() {
-            return Err(hold.error(&Loss::Released.into()).into());
+        if !covered && !polling.0.pinned {
+            return Err(lost(hold, &Loss::Released.into()));
         }
-        if self.ambient.around(|| future(cx)).is_ready() {
-            return hold.ending().map_or(Ok(()), |ending| Err(hold.error(&ending).into()));
+        Ok(polling)
+    }
+}
+
+impl Polling<'_, '_> {
+    /// Whether what the poll gave may stand.
+    fn verdict(&mut self, ready: bool, cx: &mut Context<'_>) -> Result<(), Box<LockError>> {
+        let Watch { hold, ref mut alarm, .. } = *self.0;
+        if ready {
+            return hold.ending().map_or(Ok(()), |ending| Err(lost(hold, &ending)));
         }
-        let alarm = self.alarm.get_or_insert_with(|| Box::pin(hold.ended(stops)));
+        let alarm = alarm.get_or_insert_with(|| Box::pin(hold.ended(|it| stops(hold, it))));
         match alarm.as_mut().poll(cx) {
             Poll::Ready(error) => Err(error.into()),
             Poll::Pending => Ok(()),
@@ -78,18 +98,23 @@ impl Watch<'_> {
     }
 }
 
-/// While this lives, no key that the future relies on is given back.
-struct Pinned<'a>(&'a Hold, Role);
-
-impl<'a> Pinned<'a> {
-    fn new(hold: &'a Hold, role: Role) -> Option<Self> {
-        let pinned = if role == Role::Body { hold.pin_sources() } else { hold.pin() };
-        pinned.then(|| Self(hold, role))
+impl Drop for Polling<'_, '_> {
+    fn drop(&mut self) {
+        let Watch { hold, role, ambient, pinned, .. } = self.0;
+        ambient.leave();
+        match role {
+            _ if !*pinned => {}
+            Role::Body => hold.unpin_sources(),
+            Role::Helper => hold.unpin(),
+        }
     }
 }
 
-impl Drop for Pinned<'_> {
-    fn drop(&mut self) {
-        if self.1 == Role::Body { self.0.unpin_sources() } else { self.0.unpin() }
-    }
+fn stops(hold: &Hold, ending: &Ending) -> bool {
+    hold.on_lost == OnLost::Cancel || ending.is_firm()
+}
+
+#[cold]
+fn lost(hold: &Hold, ending: &Ending) -> Box<LockError> {
+    hold.error(ending).into()
 }

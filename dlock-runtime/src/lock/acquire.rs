@@ -1,18 +1,24 @@
 //! The steps from a [`Lock`] to a [`Guard`].
 
-use std::sync::{Arc, atomic::AtomicUsize};
+use std::sync::atomic::AtomicUsize;
 
 use smallvec::SmallVec;
 use tracing::Instrument;
+use triomphe::{Arc, UniqueArc};
 
-use super::{Lock, claim::claim_rest, patience::Patience, reenter::reenter};
+use super::{
+    Lock,
+    claim::claim_rest,
+    patience::Patience,
+    reenter::{Blocked, is_reentry, reenter, try_reenter},
+};
 use crate::{
-    Backend, Guard, LockError, OnLost, Registry,
+    Backend, Guard, LockError, Registry,
     driver::Terms,
     lease::{
         Limits,
         ambient::Ambient,
-        hold::{Hold, Origin, Part},
+        hold::{Hold, Part},
     },
     observe::Outcome,
     signal::Signal,
@@ -39,6 +45,7 @@ impl Purpose {
 
 impl Lock {
     /// The lock's backend, and the innermost hold around the call.
+    #[inline]
     pub(crate) fn locate(&self) -> Result<(Backend, Option<Arc<Hold>>), LockError> {
         let (scoped, parent) = Ambient::current();
         let name = self.backend.as_deref().or(self.source.backend());
@@ -48,30 +55,25 @@ impl Lock {
     }
 
     pub(crate) async fn take(&self, purpose: Purpose) -> Result<Guard, LockError> {
-        let mut patience = Patience::new(self.patience(purpose));
-        let result = loop {
-            if let Some(result) = self.attempt(purpose, &mut patience).await.transpose() {
-                break result;
+        // Boxed, so that a running body does not carry the room that waiting took.
+        let waiting = {
+            match self.approach(purpose).map_err(|error| self.refused(error))? {
+                (hold, _) if is_reentry(&hold) => return Ok(Guard::new(hold, self.limits(), None)),
+                (hold, blocked) => Box::pin(self.wait_for(hold, blocked, purpose)),
             }
         };
-        if let Err(error) = &result {
-            tracing::debug!(target: "dlock", "{error}");
-            self.source.site().meters().ended(Outcome::of(error));
-        }
-        result
+        waiting.await.map_err(|error| self.refused(error))
     }
 
-    /// Gives `None` if a grant was lost before it could be used, and there is time for another.
-    async fn attempt(
-        &self,
-        purpose: Purpose,
-        patience: &mut Patience,
-    ) -> Result<Option<Guard>, LockError> {
+    /// Checks the lock, and goes as far as it can without waiting.
+    #[inline(always)]
+    fn approach(&self, purpose: Purpose) -> Result<(UniqueArc<Hold>, Option<Blocked>), LockError> {
         let (backend, parent) = self.locate()?;
-        let mut hold = Hold {
-            mode: self.check(&backend, purpose)?,
+        let mode = self.check(&backend, purpose)?;
+        let mut hold = UniqueArc::new(Hold {
+            mode,
             backend,
-            source: self.source,
+            site: self.source.site(),
             on_lost: self.on_lost,
             transaction: purpose.has_transaction(),
             parts: match &self.keys[..] {
@@ -84,53 +86,69 @@ impl Lock {
             limit: None,
             signal: Signal::default(),
             state: AtomicUsize::new(0),
-        };
-        let limits = Limits {
-            min_hold: self.min_hold,
-            max_hold: self.max_hold,
-            fixed: (!self.renew).then_some(self.ttl),
-        };
-        if hold.parent.is_some() {
-            reenter(&mut hold, patience).await?;
-            if hold.parts.iter().all(|part| !matches!(part.origin, Origin::None)) {
-                // A body that stops on a loss has the clock read before its first poll anyway.
-                let now = if self.on_lost == OnLost::Cancel { Moment(0) } else { Moment::now() };
-                if let Some(ending) = hold.ending_by(now) {
-                    return Err(hold.error(&ending));
-                }
-                return Ok(Some(Guard::new(hold, limits, None)));
+        });
+        let blocked = if hold.parent.is_some() { try_reenter(&mut hold, 0)? } else { None };
+        Ok((hold, blocked))
+    }
+
+    /// Starts over if a grant is lost before it can be used, for as long as the call may wait.
+    async fn wait_for(
+        &self,
+        mut hold: UniqueArc<Hold>,
+        mut blocked: Option<Blocked>,
+        purpose: Purpose,
+    ) -> Result<Guard, LockError> {
+        let mut patience = Patience::new(self.patience(purpose));
+        loop {
+            reenter(&mut hold, blocked, &mut patience).await?;
+            if is_reentry(&hold) {
+                return Ok(Guard::new(hold, self.limits(), None));
             }
-        }
 
-        let (began, terms) = (Moment::now(), self.terms(&hold, purpose));
-        let (key, backend) = (self.first_key(), hold.backend.name());
-        let function = terms.site.facts.function;
-        let span = tracing::debug_span!(target: "dlock", "dlock.wait", ?key, backend, function);
-        let claims = purpose != Purpose::Optimistic;
-        let result = claim_rest(&mut hold, terms, claims, self.max_hold, patience, began)
-            .instrument(span)
-            .await;
-        let granted = Moment::now();
-        terms.site.meters().waited(granted.since(began));
-        result?;
+            let (began, terms) = (Moment::now(), self.terms(&hold, purpose));
+            let (key, backend) = (self.first_key(), hold.backend.name());
+            let function = terms.site.facts.function;
+            let span = tracing::debug_span!(target: "dlock", "dlock.wait", ?key, backend, function);
+            let claims = purpose != Purpose::Optimistic;
+            let result = claim_rest(&mut hold, terms, claims, self.max_hold, &mut patience, began)
+                .instrument(span)
+                .await;
+            let granted = Moment::now();
+            terms.site.meters().waited(granted.since(began));
+            result?;
 
-        let Some(ending) = hold.ending_by(granted) else {
-            return Ok(Some(Guard::new(hold, limits, Some(granted))));
-        };
-        hold.sources.iter().try_for_each(|source| source.check())?;
-        if patience.is_over() {
-            let reason = format!("the lock was lost before the body began: {}", ending.loss);
-            let (key, backend) = (self.first_key().into(), hold.backend.name().into());
-            return Err(LockError::Unavailable { key, backend, reason });
+            let Some(ending) = hold.ending_by(granted) else {
+                return Ok(Guard::new(hold, self.limits(), Some(granted)));
+            };
+            hold.check_sources()?;
+            if patience.is_over() {
+                let reason = format!("the lock was lost before the body began: {}", ending.loss);
+                let (key, backend) = (self.first_key().into(), hold.backend.name().into());
+                return Err(LockError::Unavailable { key, backend, reason });
+            }
+            drop(hold);
+            (hold, blocked) = self.approach(purpose)?;
         }
-        Ok(None)
+    }
+
+    #[cold]
+    fn refused(&self, error: LockError) -> LockError {
+        tracing::debug!(target: "dlock", "{error}");
+        self.source.site().meters().ended(Outcome::of(&error));
+        error
+    }
+
+    #[inline]
+    fn limits(&self) -> Limits {
+        let fixed = (!self.renew).then_some(self.ttl);
+        Limits { min_hold: self.min_hold, max_hold: self.max_hold, fixed }
     }
 
     fn terms(&self, hold: &Hold, purpose: Purpose) -> Terms {
         let fair = self.fair.unwrap_or(hold.backend.driver().profile.fairness == Fairness::Default);
         let plain = hold.mode == Mode::Exclusive && self.renew && self.min_hold.is_none();
         Terms {
-            site: self.source.site(),
+            site: hold.site,
             mode: hold.mode,
             ttl: self.ttl,
             queue: true,

@@ -59,6 +59,7 @@ impl Lock {
     }
 
     /// The lock's mode, if all is in order.
+    #[inline]
     pub(super) fn check(&self, backend: &Backend, purpose: Purpose) -> Result<Mode, LockError> {
         self.check_keys(backend)?;
         let config = |reason| LockError::config(self.first_key(), backend.name(), reason);
@@ -74,6 +75,7 @@ impl Lock {
         self.mode(purpose).map_err(|reason| config(reason.to_owned()))
     }
 
+    #[inline]
     pub(super) fn check_keys(&self, backend: &Backend) -> Result<(), LockError> {
         let fault = match self.keys.len() {
             0 => Some(("", "the list of keys is empty; give at least one".to_owned())),
@@ -88,12 +90,11 @@ impl Lock {
         })
     }
 
+    #[inline]
     fn check_durations(&self) -> Result<(), String> {
         let within = |name: &str, value: Option<Duration>, range: &RangeInclusive<Duration>| {
-            value.filter(|value| !range.contains(value)).map_or(Ok(()), |value| {
-                let [value, least, most] = [value, *range.start(), *range.end()].map(describe);
-                Err(format!("`{name}` is {value}; it must be from {least} to {most}"))
-            })
+            let outside = value.filter(|value| !range.contains(value));
+            outside.map_or(Ok(()), |value| Err(out_of_range(name, value, range)))
         };
         within("ttl", Some(self.ttl), &TTL)?;
         within("wait", self.wait.filter(|wait| *wait != Duration::MAX), &WAIT)?;
@@ -101,6 +102,7 @@ impl Lock {
         within("min_hold", self.min_hold, &HOLD)
     }
 
+    #[inline]
     fn mode(&self, purpose: Purpose) -> Result<Mode, &'static str> {
         let mode = match (self.shared, self.permits.map(NonZeroU32::new)) {
             (false, None) => Mode::Exclusive,
@@ -121,6 +123,12 @@ impl Lock {
             Ok(mode)
         }
     }
+}
+
+#[cold]
+fn out_of_range(name: &str, value: Duration, range: &RangeInclusive<Duration>) -> String {
+    let [value, least, most] = [value, *range.start(), *range.end()].map(describe);
+    format!("`{name}` is {value}; it must be from {least} to {most}")
 }
 
 /// Whole days are spelt as days, where `humantime` would use months of 30.44.

@@ -29,7 +29,7 @@ pub(super) async fn claim_rest(
 ) -> Result<(), LockError> {
     let tenure = Arc::clone(hold.tenure.insert(Arc::new(Tenure::new())));
     let deadline = patience.start(began);
-    if hold.backend.registry.stopping().get().is_some() {
+    if hold.backend.registry.stopping().is_raised() {
         return Err(error(hold, 0, Refusal::ShuttingDown, patience));
     }
     let wanted: SmallVec<[usize; 2]> = (0..hold.parts.len())
@@ -42,22 +42,20 @@ pub(super) async fn claim_rest(
         let queue = patient && slots.len() == 1;
         let keys = wanted[slots.clone()].iter().map(|&part| &hold.parts[part].key);
         let terms = Terms { queue, hand_off: queue && terms.hand_off, ..terms };
-        if max_hold.is_some() {
-            tenure.limit_next(max_hold.filter(|_| slots.end == wanted.len()));
-        }
-        let errand = hold.backend.driver().ask(&tenure, keys, terms, deadline);
+        let max_hold = max_hold.filter(|_| slots.end == wanted.len());
+        let errand = hold.backend.driver().ask(&tenure, keys, terms, deadline, max_hold);
         match grants(hold, &tenure, &wanted, slots.clone(), errand, patience).await {
-            Ok(()) if slots.end == wanted.len() || tenure.signal.get().is_some() => return Ok(()),
+            Ok(()) if slots.end == wanted.len() || tenure.signal.is_raised() => return Ok(()),
             Ok(()) => (next, window) = (slots.end, window * 2),
             Err((slot, Refusal::Busy(_))) if patient && !queue => {
                 hold.backend.driver().give_back(&tenure, slot);
-                tenure.settled().await;
+                Arc::clone(&tenure).settled().await;
                 (next, window) = (slot, 1);
             }
             Err((slot, refusal)) => {
                 // A store that answers will have freed the other keys when the caller hears.
                 if let Refusal::Busy(_) = refusal {
-                    tenure.left(hold.end(true, false)).await;
+                    tenure.left(hold.end_alone()).await;
                 }
                 return Err(error(hold, wanted[slot], refusal, patience));
             }

@@ -69,7 +69,7 @@ pub async fn reign<F: Future>(body: F, guard: Guard) -> Option<Result<F::Output,
         }
     };
     // Under a caller's lease that has ended, every further term would be lost at once.
-    let hopeless = lease.0.sources.iter().any(|source| source.check().is_err());
+    let hopeless = lease.0.check_sources().is_err();
     guard.finish(result.as_ref().map(|_| true)).await;
     match result {
         Err(LockError::Lost { reason, .. }) if reason != Loss::Shutdown && !hopeless => None,

@@ -228,7 +228,7 @@ impl Lock {
     /// Any [`LockError`] from taking the lock.
     pub async fn acquire(self) -> Result<Guard, LockError> {
         let guard = self.take(Purpose::Lease).await?;
-        guard.lease().0.sources.iter().try_for_each(|source| source.check())?;
+        guard.lease().0.check_sources()?;
         Ok(guard)
     }
 }

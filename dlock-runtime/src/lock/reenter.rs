@@ -1,75 +1,81 @@
 //! Enters the keys that a call chain already holds.
 
-use std::{future::poll_fn, sync::Arc};
+use std::future::poll_fn;
 
 use super::{claim::error, patience::Patience};
 use crate::{
     LockError,
     driver::Refusal,
-    lease::hold::{Hold, Origin, WHOLE_GATE},
+    lease::{
+        gate::Share,
+        hold::{Entry, Hold, Origin},
+    },
     store::Mode,
 };
 
-/// Passes the gate of the innermost holder of each key, in key order.
-pub(super) async fn reenter(hold: &mut Hold, patience: &mut Patience) -> Result<(), LockError> {
+/// One of a hold's parts, and the gate that another call nested in the same body has taken.
+pub(super) struct Blocked(usize, Entry);
+
+/// Passes the gate of the innermost holder of each key from part `first` on, in key order, as far
+/// as it can without waiting.
+#[inline]
+pub(super) fn try_reenter(hold: &mut Hold, first: usize) -> Result<Option<Blocked>, LockError> {
     if hold.transaction
-        && let Some(outer) = hold.ancestors().find(|outer| outer.transaction)
+        && let Some((_, outer)) = hold.ancestors().find(|(_, outer)| outer.transaction)
     {
         let advice = "is already in a transaction; pass its connection as a plain argument";
         return Err(deadlock(hold, 0, outer, "asks for a transaction", advice));
     }
-    for own in 0..hold.parts.len() {
+    for own in first..hold.parts.len() {
         let holder = hold
             .ancestors()
-            .filter(|outer| outer.backend.is(&hold.backend))
-            .find_map(|outer| Some((Arc::clone(outer), outer.find(&hold.parts[own].key)?)));
-        let Some((outer, part)) = holder else { continue };
-        let permits = permits(hold, own, &outer)?;
-        let gate = &outer.parts[part].gate;
-        match gate.try_acquire_many(permits) {
-            Ok(entry) => entry.forget(),
-            Err(_) => Box::pin(wait_at_gate(hold, own, &outer, part, permits, patience)).await?,
+            .filter(|(_, outer)| outer.backend.is(&hold.backend))
+            .find_map(|(depth, outer)| Some((depth, outer, outer.find(&hold.parts[own].key)?)));
+        let Some((depth, outer, part)) = holder else { continue };
+        let entry = Entry { depth, part: part as u32, share: share(hold, own, outer)? };
+        if !outer.parts[part].gate.try_enter(entry.share) {
+            return Ok(Some(Blocked(own, entry)));
         }
-        let token = outer.parts[part].token();
-        let known = hold.sources.iter().position(|source| Arc::ptr_eq(source, &outer));
-        let source = known.unwrap_or_else(|| {
-            hold.sources.push(outer);
-            hold.sources.len() - 1
-        });
-        let own = &mut hold.parts[own];
-        *own.token.get_mut() = token;
-        own.origin = Origin::Gate { source: source as u32, part: part as u32, permits };
+        hold.enter(own, entry);
+    }
+    Ok(None)
+}
+
+/// Goes on from where [`try_reenter`] stopped.
+pub(super) async fn reenter(
+    hold: &mut Hold,
+    mut blocked: Option<Blocked>,
+    patience: &mut Patience,
+) -> Result<(), LockError> {
+    while let Some(Blocked(own, entry)) = blocked {
+        let (outer, part) = hold.source(entry);
+        tokio::select! {
+            biased;
+            () = part.gate.enter(entry.share) => {}
+            () = poll_fn(|cx| patience.poll(cx, &hold.backend)) => {
+                let holder = outer.site.owner().clone();
+                return Err(error(hold, own, Refusal::Busy(Some(holder)), patience));
+            }
+        }
+        hold.enter(own, entry);
+        blocked = try_reenter(hold, own + 1)?;
     }
     Ok(())
 }
 
-/// Waits for another call nested in the same body.
-async fn wait_at_gate(
-    hold: &Hold,
-    own: usize,
-    outer: &Hold,
-    part: usize,
-    permits: u32,
-    patience: &mut Patience,
-) -> Result<(), LockError> {
-    tokio::select! {
-        biased;
-        Ok(entry) = outer.parts[part].gate.acquire_many(permits) => {
-            entry.forget();
-            return Ok(());
-        }
-        () = poll_fn(|cx| patience.poll(cx, &hold.backend)) => {}
-    }
-    let holder = outer.source.site().owner().clone();
-    Err(error(hold, own, Refusal::Busy(Some(holder)), patience))
+/// Whether the call needs nothing of the store.
+#[inline]
+pub(super) fn is_reentry(hold: &Hold) -> bool {
+    hold.parts.iter().all(|part| matches!(part.origin, Origin::Gate(_)))
 }
 
 /// How much of the gate of `outer` a call needs, if it may enter at all.
-fn permits(hold: &Hold, own: usize, outer: &Hold) -> Result<u32, LockError> {
+#[inline]
+fn share(hold: &Hold, own: usize, outer: &Hold) -> Result<Share, LockError> {
     match (outer.mode, hold.mode) {
-        (_, Mode::Shared) => Ok(1),
-        (Mode::Exclusive, _) => Ok(WHOLE_GATE),
-        (Mode::Permit(held), Mode::Permit(asked)) if held == asked => Ok(WHOLE_GATE),
+        (_, Mode::Shared) => Ok(Share::Reader),
+        (Mode::Exclusive, _) => Ok(Share::Whole),
+        (Mode::Permit(held), Mode::Permit(asked)) if held == asked => Ok(Share::Whole),
         (Mode::Permit(held), Mode::Permit(asked)) => Err(LockError::config(
             &hold.parts[own].key,
             hold.backend.name(),
@@ -85,8 +91,9 @@ fn permits(hold: &Hold, own: usize, outer: &Hold) -> Result<u32, LockError> {
     }
 }
 
+#[cold]
 fn deadlock(hold: &Hold, own: usize, outer: &Hold, asks: &str, holds: &str) -> LockError {
-    let [inner, outer] = [hold, outer].map(|hold| hold.source.site().facts.function);
+    let [inner, outer] = [hold, outer].map(|hold| hold.site.facts.function);
     LockError::Deadlock {
         key: hold.parts[own].key.to_string(),
         backend: hold.backend.name().to_owned(),

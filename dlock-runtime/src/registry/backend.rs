@@ -100,7 +100,7 @@ impl Backend {
     ///
     /// Why it could not, or `ShuttingDown`.
     pub async fn health(&self) -> Result<(), LockError> {
-        if self.registry.stopping().get().is_some() {
+        if self.registry.stopping().is_raised() {
             return Err(LockError::ShuttingDown {
                 key: String::new(),
                 backend: self.name().into(),
@@ -124,11 +124,13 @@ impl Backend {
         Memory::of(&*self.driver().store as &dyn Any)
     }
 
+    #[inline]
     pub(crate) fn driver(&self) -> &Arc<Driver> {
         let inner = &self.registry.0;
         &inner.drivers[inner.names[self.name].driver]
     }
 
+    #[inline]
     pub(crate) fn is(&self, other: &Self) -> bool {
         Arc::ptr_eq(self.driver(), other.driver())
     }

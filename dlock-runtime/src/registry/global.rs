@@ -1,6 +1,6 @@
 //! The registry that a program installs.
 
-use std::time::Duration;
+use std::{borrow::Cow, time::Duration};
 
 use once_cell::sync::OnceCell;
 
@@ -31,16 +31,16 @@ impl Config {
                           `connect()` and `scope` for a second set of backends";
             return Err(LockError::config("", "", reason));
         }
-        match installed.stopping().get() {
-            Some(_) => Err(LockError::ShuttingDown { key: String::new(), backend: String::new() }),
-            None => Ok(()),
+        if installed.stopping().is_raised() {
+            return Err(LockError::ShuttingDown { key: String::new(), backend: String::new() });
         }
+        Ok(())
     }
 }
 
 impl Registry {
     pub(crate) fn installed() -> Result<Self, String> {
-        INSTALLED.get().cloned().ok_or_else(|| {
+        INSTALLED.get().map(|it| Self(Cow::Borrowed(&it.0))).ok_or_else(|| {
             "no backends are installed; call `dlock_runtime::configure().backend(..).install()` \
              at start-up, or run this in a registry's `scope`"
                 .to_owned()

@@ -8,7 +8,7 @@ mod start;
 #[cfg(any(feature = "postgres", feature = "mysql"))]
 mod transactions;
 
-use std::{fmt, future::poll_fn, pin::pin, sync::Arc};
+use std::{borrow::Cow, fmt, future::poll_fn, pin::pin, sync::Arc};
 
 use futures_util::future::try_join_all;
 
@@ -25,7 +25,10 @@ use crate::{Config, LockError, driver::Running, lease::ambient::Ambient, signal:
 /// [connect](Config::connect) their own and run in its [`scope`](Self::scope), so that they share
 /// nothing. Its connections close when the last clone and the last lock taken through it are gone.
 #[derive(Clone)]
-pub struct Registry(Arc<Inner>);
+pub struct Registry(
+    /// The installed one is borrowed, so that calls on all cores don't contend for its count.
+    Cow<'static, Arc<Inner>>,
+);
 
 struct Inner {
     config: Config,
@@ -84,8 +87,9 @@ impl Registry {
     }
 
     /// The backend that a call names, or the reason why there is none.
+    #[inline]
     pub(crate) fn resolve(self, name: Option<&str>) -> Result<Backend, String> {
-        let Inner { names, default, fallback, .. } = &*self.0;
+        let Inner { names, default, fallback, .. } = &**self.0;
         let found = match name.map(str::trim) {
             Some(name) => names.iter().position(|known| known.text.eq_ignore_ascii_case(name)),
             None => *default,
@@ -105,6 +109,7 @@ impl Registry {
         &self.0.stopping
     }
 
+    #[inline]
     pub(crate) fn cancelled(&self) -> &Signal {
         &self.0.cancelled
     }

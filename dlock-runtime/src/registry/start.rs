@@ -1,6 +1,6 @@
 //! Connects a configuration, and checks the program's attributes against it.
 
-use std::sync::Arc;
+use std::{borrow::Cow, sync::Arc};
 
 use futures_util::future::try_join_all;
 
@@ -64,7 +64,7 @@ impl Config {
             stopping: Signal::default(),
             cancelled: Signal::default(),
         };
-        let registry = Registry(Arc::new(inner));
+        let registry = Registry(Cow::Owned(Arc::new(inner)));
         #[cfg(any(feature = "postgres", feature = "mysql"))]
         registry.open_databases().await?;
         Ok(registry)

@@ -45,11 +45,12 @@ impl Database {
     pub(crate) async fn open(driver: &Driver) -> Result<Option<Arc<Self>>, StoreError> {
         let store: Arc<dyn Any + Send + Sync> = driver.store.clone();
         let Ok(store) = store.downcast::<SqlStore>() else { return Ok(None) };
+        let own_pool = store.config().pool.is_none();
         let scripts = match store.kind() {
             #[cfg(feature = "postgres")]
-            Kind::Postgres => super::postgres::SCRIPTS.on(store.tables()),
+            Kind::Postgres => super::postgres::SCRIPTS.on(store.tables(), own_pool),
             #[cfg(feature = "mysql")]
-            Kind::MySql => super::mysql::SCRIPTS.on(store.tables()),
+            Kind::MySql => super::mysql::SCRIPTS.on(store.tables(), own_pool),
             #[cfg(feature = "sqlite")]
             Kind::Sqlite => return Ok(None),
         };

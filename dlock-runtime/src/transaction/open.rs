@@ -5,18 +5,13 @@ use std::{
     time::Duration,
 };
 
-use super::{
-    Database,
-    pool::Session,
-    reaper::Abandoned,
-    scripts::{Rejection, values},
-};
+use super::{Database, pool::Session, reaper::Abandoned, scripts::Rejection};
 use crate::{LockError, Loss, driver::PASS_BITS, lease::hold::Hold, store::Moment};
 
 /// How much longer than its `ttl` an optimistic attempt pins a key's row, so that those that follow
 /// need not.
 const PIN_AHEAD: Duration = Duration::from_secs(5);
-/// The most of a lease that `commit_row.sql` sets aside. A waiter starts on a lease of 3 s.
+/// The most of a lease that a commit sets aside. A waiter starts on a lease of 3 s.
 const RESERVE: Duration = Duration::from_secs(1);
 /// A commit gets `ttl` to answer, within these bounds.
 const COMMIT: [Duration; 2] = [Duration::from_secs(5), Duration::from_secs(60)];
@@ -31,7 +26,7 @@ pub(super) fn new_id() -> i64 {
 /// transaction, a setting or half a reply.
 pub(super) struct Open {
     database: Arc<Database>,
-    hold: Arc<Hold>,
+    hold: triomphe::Arc<Hold>,
     ttl: Duration,
     id: i64,
     names: Vec<String>,
@@ -54,7 +49,7 @@ enum State {
 }
 
 /// Keeps a hold's keys from being freed or handed on while a commit under them may still land.
-pub(super) struct Committing(Arc<Hold>);
+pub(super) struct Committing(triomphe::Arc<Hold>);
 
 impl Drop for Committing {
     fn drop(&mut self) {
@@ -80,13 +75,13 @@ pub(super) enum Blame {
 impl Open {
     pub(super) fn new(
         database: &Arc<Database>,
-        hold: &Arc<Hold>,
+        hold: &triomphe::Arc<Hold>,
         ttl: Duration,
         session: Session,
     ) -> Self {
         Self {
             database: Arc::clone(database),
-            hold: Arc::clone(hold),
+            hold: hold.clone(),
             ttl,
             id: new_id(),
             names: hold.parts.iter().map(|part| database.name(&part.key)).collect(),
@@ -110,13 +105,12 @@ impl Open {
     /// Begins under the hold's claims.
     pub(super) async fn begin_row(&mut self) -> sqlx::Result<()> {
         let (parts, id) = (&self.hold.parts, self.id);
-        let sql = self.database.scripts.begin_row.with(&[
-            ("{id}", &id),
-            ("{count}", &parts.len()),
-            ("{ticket}", &(parts[0].token() >> PASS_BITS)),
-            ("{first}", &self.names[0]),
-            ("{values}", &values(&self.names, |at| format!(",{},'{id}'", parts[at].token()))),
-        ]);
+        let sql = self.database.scripts.begin_row.with_keys(
+            &self.names,
+            |at| parts[at].token(),
+            format!("'{id}'"),
+            &[("{id}", &id), ("{ticket}", &(parts[0].token() >> PASS_BITS))],
+        );
         self.begin(sql).await
     }
 
@@ -152,7 +146,7 @@ impl Open {
         if !self.hold.pin() {
             return Err(Failure::Lost(self.hold.error(&Loss::Released.into())));
         }
-        let committing = Committing(Arc::clone(&self.hold));
+        let committing = Committing(self.hold.clone());
         let sql = self.commit_script().await.map_err(|error| {
             Failure::Rejected(Rejection::of(&error).unwrap_or(Rejection::Other), error)
         })?;
@@ -225,27 +219,35 @@ impl Open {
         }
         let (scripts, parts) = (&self.database.scripts, &self.hold.parts);
         Ok(match &self.seen {
-            Some(seen) => scripts.commit_optimistic.with(&[
-                ("{id}", &self.id),
-                ("{count}", &seen.len()),
-                ("{values}", &values(&self.names, |at| format!(",{},0", seen[at]))),
-            ]),
-            None => scripts.commit_row.with(&[
-                ("{id}", &self.id),
-                ("{reserve}", &(self.ttl / 3).min(RESERVE).as_micros()),
-                ("{lease}", &self.hold.lease_end().since(self.clock[1]).as_micros()),
-                (
-                    "{values}",
-                    &values(&self.names, |at| format!(",{},0", parts[at].token() >> PASS_BITS)),
-                ),
-            ]),
+            Some(seen) => scripts.commit_optimistic.with_keys(
+                &self.names,
+                |at| seen[at].cast_unsigned(),
+                0,
+                &[("{id}", &self.id)],
+            ),
+            None => scripts.commit_row.with_keys(
+                &self.names,
+                |at| parts[at].token() >> PASS_BITS,
+                0,
+                &[
+                    ("{id}", &self.id),
+                    ("{reserve}", &(self.ttl / 3).min(RESERVE).as_micros()),
+                    ("{lease}", &self.hold.lease_end().since(self.clock[1]).as_micros()),
+                ],
+            ),
         })
     }
 
     async fn begin(&mut self, sql: String) -> sqlx::Result<()> {
         self.state = State::Begun;
         let sent = Moment::now();
-        self.session().begin(sql).await?;
+        let (counted, wanted) = self.session().depth();
+        if self.database.given.is_none() && counted == wanted {
+            let sql = [&sql, ";", self.database.scripts.spare].concat();
+            self.session().run(sql).await?;
+        } else {
+            self.session().begin(sql).await?;
+        }
         self.clock = [sent, Moment::now()];
         Ok(())
     }
@@ -261,8 +263,14 @@ impl Open {
     }
 
     fn ended(&mut self) {
-        if self.session().end() {
+        let (counted, wanted) = self.session().depth();
+        if counted == wanted {
             self.state = State::Clean;
+        }
+        // Nobody else borrows from dlock's own pool. Left with its count, a connection saves the
+        // next transaction the round trips that sqlx would take to count down and up again.
+        if self.database.given.is_some() {
+            self.session().end();
         }
     }
 }

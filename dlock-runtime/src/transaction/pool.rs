@@ -175,17 +175,15 @@ impl Session {
         }
     }
 
-    /// Tells sqlx that the transaction is over, and returns whether it had kept count. Its
-    /// `ROLLBACK` goes out with the pool's ping, so the caller does not wait for it.
-    pub(super) fn end(&mut self) -> bool {
+    /// Tells sqlx that the transaction is over. Its `ROLLBACK` goes out with the pool's ping, so the
+    /// caller does not wait for it.
+    pub(super) fn end(&mut self) {
         fn end<DB: Database>(connection: &mut PoolConnection<DB>) {
             DB::TransactionManager::start_rollback(connection);
         }
-        let (depth, begun) = self.depth();
-        for _ in 0..depth {
+        for _ in 0..self.depth().0 {
             each!(self, it => end(it));
         }
-        depth == begun
     }
 
     /// Closes the socket, so that the pool never sees this connection again.

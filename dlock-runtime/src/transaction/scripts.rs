@@ -19,13 +19,22 @@ pub(super) struct Scripts<T> {
     pub(super) commit_row: T,
     pub(super) commit_optimistic: T,
     pub(super) rollback: T,
+    /// Follows the end of a transaction on the application's pool, as something for sqlx to end.
+    pub(super) reopen: &'static str,
+    /// Makes the level that sqlx counts above the transaction: see `Session::depth`.
+    pub(super) spare: &'static str,
     pub(super) overdue: T,
     pub(super) kill: T,
 }
 
 impl Scripts<&str> {
-    pub(super) fn on(&self, tables: &Tables) -> Scripts<Script> {
+    /// `own_pool` says whose connections they are for: see `Open::ended`.
+    pub(super) fn on(&self, tables: &Tables, own_pool: bool) -> Scripts<Script> {
         let script = |text| Script::new(tables, text);
+        let ending = |text| match own_pool {
+            true => script(text),
+            false => Script::new(tables, &[text, self.reopen, self.spare].concat()),
+        };
         Scripts {
             database: self.database,
             tickets: script(self.tickets),
@@ -36,9 +45,11 @@ impl Scripts<&str> {
             begin_optimistic: script(self.begin_optimistic),
             clock: script(self.clock),
             intact: script(self.intact),
-            commit_row: script(self.commit_row),
-            commit_optimistic: script(self.commit_optimistic),
-            rollback: script(self.rollback),
+            commit_row: ending(self.commit_row),
+            commit_optimistic: ending(self.commit_optimistic),
+            rollback: ending(self.rollback),
+            reopen: self.reopen,
+            spare: self.spare,
             overdue: script(self.overdue),
             kill: script(self.kill),
         }
@@ -58,7 +69,27 @@ impl Script {
         let fill = |sql: String, (name, value): &(&str, &dyn Display)| {
             sql.replace(name, &value.to_string())
         };
-        values.iter().fold(self.0.clone(), fill)
+        let used = values.iter().filter(|(name, _)| self.0.contains(name));
+        used.fold(self.0.clone(), fill)
+    }
+
+    /// As [`with`](Self::with), for a script that takes one number per key. A dialect takes them
+    /// as two lists, `{names}` and `{numbers}`, or as `{values}`, whose rows end with `last`.
+    pub(super) fn with_keys(
+        &self,
+        names: &[String],
+        number: impl Fn(usize) -> u64,
+        last: impl Display,
+        others: &[(&str, &dyn Display)],
+    ) -> String {
+        let numbers: Vec<_> = (0..names.len()).map(|at| number(at).to_string()).collect();
+        let keys: [(_, &dyn Display); 4] = [
+            ("{count}", &names.len()),
+            ("{names}", &names.join(",")),
+            ("{numbers}", &numbers.join(",")),
+            ("{values}", &values(names, |at| format!(",{},{last}", numbers[at]))),
+        ];
+        self.with(&[others, &keys].concat())
     }
 }
 

@@ -55,7 +55,7 @@ pub(super) async fn start(
                 continue;
             }
             Ok(Err(fault)) => explain(database, hold, fault, wait),
-            Err(lost) if hold.sources.iter().any(|source| source.check().is_err()) => lost,
+            Err(lost) if hold.check_sources().is_err() => lost,
             Err(lost) => LockError::Unavailable {
                 key: lost.key().into(),
                 backend: lost.backend().into(),
@@ -77,7 +77,7 @@ pub(super) async fn start(
 /// `None` if an optimistic transaction has to take claims.
 async fn begin(
     database: &Arc<Database>,
-    hold: &Arc<Hold>,
+    hold: &triomphe::Arc<Hold>,
     purpose: Purpose,
     ttl: Duration,
     wait: Duration,

@@ -25,7 +25,7 @@ async fn a_lost_reply_is_commit_unknown_and_is_not_run_again<C: Sql>(db: &Db<C>)
     let body = async |tx: &mut C, _| {
         runs.set(runs.get() + 1);
         db.add(tx, 0, 1).await?;
-        relay.lose_reply_to(if C::DATABASE == "MySQL" { "@dlock_check" } else { "AND CHAIN" });
+        relay.lose_reply_to(if C::DATABASE == "MySQL" { "@dlock_check" } else { "); COMMIT;" });
         Ok(())
     };
     fails!(client.lock(0).row(body).await, CommitUnknown { .. });
@@ -120,7 +120,7 @@ async fn a_call_dropped_during_its_commit_keeps_the_key_until_that_is_settled() 
     slow_commits(&db, 600.0).await;
     let client = db::Client::connect(db.config().pool(relayed.pool(1))).await;
     let sleeping =
-        "SELECT 1 FROM pg_stat_activity WHERE wait_event = 'PgSleep' AND query LIKE '%{t}\\_keys%'";
+        "SELECT 1 FROM pg_stat_activity WHERE wait_event = 'PgSleep' AND query LIKE '%{t}\\_check%'";
     let committing = async || !db.sql(sleeping).await.is_empty();
     tokio::select! {
         outcome = client.lock(0).row(async |tx, _| db.add(tx, 0, 1).await) => panic!("{outcome:?}"),

@@ -3,6 +3,7 @@
 use std::{cell::Cell, future::poll_fn, pin::pin, task::Poll};
 
 use dlock_runtime::Loss;
+use dlock_testkit::Relay;
 use futures_util::FutureExt;
 use sqlx::MySqlConnection;
 use tokio::time::sleep;
@@ -15,8 +16,26 @@ use super::{
 
 on!(postgres pgbouncer mysql => [
     a_dropped_begin_commits_no_half_and_leaves_the_pool_clean,
+    a_dropped_begin_commits_no_half_on_a_connection_that_dlock_has_used,
     an_error_after_the_body_s_own_commit_is_not_run_again,
 ]);
+
+/// Moves a cent, with a `begin` between its halves that is dropped before it has an answer.
+async fn drop_a_begin<C: Sql>(db: &Db<C>, client: &Client, relay: &Relay, case: u8) {
+    let (optimistic, succeed) = (case & 1 != 0, case & 2 != 0);
+    let body = async |tx: &mut C, _| {
+        db.add(tx, 0, -1).await?;
+        relay.delay(SECOND / 2);
+        assert!(tx.begin().now_or_never().is_none());
+        relay.delay(std::time::Duration::ZERO);
+        db.add(tx, 1, 1).await?;
+        if succeed { Ok(()) } else { Err(Error::Declined) }
+    };
+    let lock = client.lock(0);
+    let outcome = if optimistic { lock.optimistic(3, body).await } else { lock.row(body).await };
+    assert!(outcome.is_err());
+    assert_eq!(db.cents().await, [100; 4]);
+}
 
 async fn a_dropped_begin_commits_no_half_and_leaves_the_pool_clean<C: Sql>(db: &Db<C>) {
     db.start().await;
@@ -25,20 +44,26 @@ async fn a_dropped_begin_commits_no_half_and_leaves_the_pool_clean<C: Sql>(db: &
     let client = Client::connect(db.config().pool(pool.clone())).await;
     let settings = async || pool.acquire().await.unwrap().run(C::SETTINGS).await.unwrap();
     let before = settings().await;
-    for (optimistic, succeed) in [(false, false), (false, true), (true, false), (true, true)] {
-        let body = async |tx: &mut C, _| {
-            db.add(tx, 0, -1).await?;
-            relay.delay(SECOND / 2);
-            assert!(tx.begin().now_or_never().is_none());
-            relay.delay(std::time::Duration::ZERO);
-            db.add(tx, 1, 1).await?;
-            if succeed { Ok(()) } else { Err(Error::Declined) }
-        };
-        let lock = client.lock(0);
-        let outcome =
-            if optimistic { lock.optimistic(3, body).await } else { lock.row(body).await };
-        assert!(outcome.is_err());
-        assert_eq!((db.cents().await, settings().await), (vec![100; 4], before.clone()));
+    for case in 0..4 {
+        drop_a_begin(db, &client, &relay, case).await;
+        assert_eq!(settings().await, before);
+    }
+}
+
+async fn a_dropped_begin_commits_no_half_on_a_connection_that_dlock_has_used<C: Sql>(db: &Db<C>) {
+    db.start().await;
+    let (relayed, relay) = db.relayed();
+    let client = relayed.client().await;
+    let nest = async |tx: &mut C, _| -> Outcome<()> {
+        let mut inner = tx.begin().await?;
+        db.add(&mut inner, 0, 7).await?;
+        Ok(inner.rollback().await?)
+    };
+    for case in 0..4 {
+        for _ in 0..3 {
+            client.lock(0).row(nest).await.unwrap();
+        }
+        drop_a_begin(db, &client, &relay, case).await;
     }
 }
 

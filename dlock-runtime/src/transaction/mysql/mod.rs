@@ -31,6 +31,8 @@ pub(super) const SCRIPTS: Scripts<&str> = Scripts {
         include_str!("restore.sql")
     ),
     rollback: concat!(include_str!("rollback.sql"), include_str!("restore.sql")),
+    reopen: "",
+    spare: "",
     overdue: include_str!("overdue.sql"),
     kill: include_str!("kill.sql"),
 };

@@ -1,4 +1,4 @@
-//! Transactions on PostgreSQL. All is plain text and `SET LOCAL`, so a transaction pooler serves.
+//! Transactions on PostgreSQL. All is plain text and local settings, so a transaction pooler serves.
 
 use sqlx::{
     PgConnection,
@@ -21,17 +21,11 @@ pub(super) const SCRIPTS: Scripts<&str> = Scripts {
     begin_optimistic: include_str!("begin_optimistic.sql"),
     clock: include_str!("clock.sql"),
     intact: include_str!("intact.sql"),
-    commit_row: concat!(
-        include_str!("intact.sql"),
-        include_str!("commit_row.sql"),
-        include_str!("spare.sql")
-    ),
-    commit_optimistic: concat!(
-        include_str!("intact.sql"),
-        include_str!("commit_optimistic.sql"),
-        include_str!("spare.sql")
-    ),
-    rollback: concat!(include_str!("rollback.sql"), include_str!("spare.sql")),
+    commit_row: include_str!("commit_row.sql"),
+    commit_optimistic: include_str!("commit_optimistic.sql"),
+    rollback: include_str!("rollback.sql"),
+    reopen: "BEGIN;",
+    spare: "SAVEPOINT _sqlx_savepoint_1",
     overdue: include_str!("overdue.sql"),
     kill: include_str!("kill.sql"),
 };
@@ -53,8 +47,8 @@ impl Sealed for PgConnection {
 /// `None` for an error that may have come after a commit took effect.
 pub(super) fn rejection(error: &PgDatabaseError) -> Option<Rejection> {
     match error.code() {
-        "22P02" if error.message().contains("dlock: overtaken") => Some(Rejection::Overtaken),
-        "22P02" if error.message().contains("dlock: ended") => Some(Rejection::Ended),
+        "DL001" => Some(Rejection::Overtaken),
+        "DL002" => Some(Rejection::Ended),
         "25P02" => Some(Rejection::Failed),
         "40001" | "40P01" => Some(Rejection::Contention),
         // The session was ended while it sat idle, so before this statement.

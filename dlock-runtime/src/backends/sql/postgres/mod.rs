@@ -4,12 +4,13 @@
 //! session, and a transaction pooler can hand each call to any connection.
 
 mod listen;
+mod routines;
 
 use std::{
     convert::Infallible,
     future::poll_fn,
     pin::pin,
-    sync::Arc,
+    sync::{Arc, LazyLock},
     task::{Context, Poll},
 };
 
@@ -20,7 +21,6 @@ use sqlx::{
 
 use super::{
     Tables,
-    batch::{Batch, Step},
     database::Database,
     dialect::{self, Call, Dialect, Scripts, Session},
     fault::{self, Cause, Fault},
@@ -32,21 +32,15 @@ use crate::{
     store::{Profile, StoreError, async_trait},
 };
 
-pub(super) static SCRIPTS: Scripts = Scripts {
-    schema: concat!(
-        include_str!("schema.sql"),
-        include_str!("slots.sql"),
-        include_str!("queues.sql"),
-        include_str!("read.sql"),
-        include_str!("call.sql"),
-    ),
+pub(super) static SCRIPTS: LazyLock<Scripts> = LazyLock::new(|| Scripts {
+    schema: routines::schema().leak(),
     sweep: include_str!("sweep.sql"),
     diagnose: include_str!("diagnose.sql"),
     now: "(date_part('epoch', clock_timestamp()) * 1000000)::bigint",
     quote: '"',
     from_hex: [r"$$\x", "$$::bytea"],
     to_hex: ["encode(", ", 'hex')"],
-};
+});
 
 const GRAMMAR: Grammar<PgConnectOptions> = Grammar {
     ca: "sslrootcert",
@@ -116,12 +110,12 @@ pub(super) fn cause(error: &PgDatabaseError) -> Cause {
 
 pub(super) struct Postgres {
     config: BackendConfig,
-    procedure: Arc<str>,
+    prefix: Arc<str>,
 }
 
 impl Postgres {
     pub(super) fn new(config: &BackendConfig, tables: &Tables) -> Self {
-        Self { config: config.clone(), procedure: tables.fill("{prefix}_call").into() }
+        Self { config: config.clone(), prefix: tables.fill("{prefix}").into() }
     }
 }
 
@@ -134,7 +128,7 @@ impl Dialect for Postgres {
     async fn open(&self) -> Result<Box<dyn Session>, Fault> {
         let options = options(&self.config).await?.disable_statement_logging();
         let connection = log_in(options.connect()).await?;
-        Ok(Box::new(PostgresSession { connection, procedure: self.procedure.clone() }))
+        Ok(Box::new(PostgresSession { connection, prefix: self.prefix.clone() }))
     }
 
     async fn listen(&self, database: &Database, watch: &Watch) -> Infallible {
@@ -144,51 +138,16 @@ impl Dialect for Postgres {
 
 struct PostgresSession {
     connection: PgConnection,
-    procedure: Arc<str>,
-}
-
-impl PostgresSession {
-    /// The `CALL`, with one array per field of the steps. The arrays hold only digits and hex.
-    fn statement(&self, work: &str, batch: &Batch<'_>) -> String {
-        let mut sql = format!("CALL {}('{work}'", self.procedure);
-        let mut array = |push: &dyn Fn(&mut String, &Step<'_>)| {
-            sql.push_str(",$${");
-            for step in &batch.steps {
-                push(&mut sql, step);
-                sql.push(',');
-            }
-            sql.truncate(sql.trim_end_matches(',').len());
-            sql.push_str("}$$");
-        };
-        let bytes = |sql: &mut String, data: &[u8]| sql.extend([r"\\x", &hex::encode(data)]);
-        array(&|sql, step| bytes(sql, &step.name));
-        array(&|sql, step| bytes(sql, &step.id.to_be_bytes()));
-        array(&|sql, step| bytes(sql, step.owner.as_bytes()));
-        let numbers: [fn(&Step<'_>) -> i64; 7] = [
-            |step| step.op as i64,
-            |step| step.mode,
-            |step| step.ttl,
-            |step| step.lease,
-            |step| step.place,
-            |step| step.soonest,
-            |step| step.depth,
-        ];
-        // Slots need only the first three.
-        let used = if work == "slots" { 3 } else { numbers.len() };
-        for number in &numbers[..used] {
-            array(&|sql, step| sql.push_str(itoa::Buffer::new().format(number(step))));
-        }
-        sql + &",NULL".repeat(numbers.len() - used + 1) + ")"
-    }
+    prefix: Arc<str>,
 }
 
 #[async_trait]
 impl Session for PostgresSession {
     async fn call(&mut self, call: Call<'_>) -> Result<String, sqlx::Error> {
         let sql = match call {
-            Call::Slots(batch) => self.statement("slots", batch),
-            Call::Queues(batch) => self.statement("queues", batch),
-            Call::Read(batch) => self.statement("read", batch),
+            Call::Slots(batch) => routines::slots(&self.prefix, batch),
+            Call::Queues(batch) => routines::queues(&self.prefix, batch, true),
+            Call::Read(batch) => routines::queues(&self.prefix, batch, false),
             Call::Text(text) => [include_str!("chore.sql"), text].concat(),
         };
         dialect::lines(&sqlx::raw_sql(AssertSqlSafe(sql)).fetch_all(&mut self.connection).await?)

@@ -1,21 +1,26 @@
-
--- Input: steps in the order of their names, one per key. Output: `id ticket` per step that a slot
--- served. A proposed `expires` is positive to append, negative to extend and 0 to remove.
--- Invariant: only an append makes a live claim, also where the key has no row.
-CREATE OR REPLACE FUNCTION {prefix}_slots(
-    names bytea[], ids bytea[], owners bytea[], ops bigint[], modes bigint[], ttls bigint[],
-    OUT reply text, OUT durable boolean
-) LANGUAGE plpgsql SET plan_cache_mode = force_generic_plan SET lock_timeout = '1s' AS $$
+-- Input: steps in the order of their names, one per key. `_slot` takes one, and `_slots` an array
+-- per field. Output: `id ticket` per step that a slot served.
+-- Invariant: only an append makes a live claim, also where the key has no row. A proposed `expires`
+-- is positive to append, negative to extend and 0 to remove.
+CREATE OR REPLACE PROCEDURE {prefix}_slot{s}(
+    names bytea{[]}, ids bytea{[]}, owners bytea{[]}, ops bigint{[]}, modes bigint{[]}, ttls bigint{[]},
+    INOUT reply text
+) LANGUAGE plpgsql AS $$
 DECLARE
     clock bigint := {now};
+    durable boolean;
+    setting text;
 BEGIN
+{isolate}
+    setting := set_config('lock_timeout', '1s', true)
+        || set_config('plan_cache_mode', 'force_generic_plan', true);
     WITH served AS (
         INSERT INTO {keys} AS k (name, ticket, expires, id, mode, owner)
         SELECT s.name, {now},
             (clock + s.ttl) * CASE s.op WHEN 1 THEN 1 WHEN 2 THEN -1 ELSE 0 END,
             s.id, s.mode, s.owner
-        FROM (SELECT unnest(names) AS name, unnest(ids) AS id, unnest(owners) AS owner,
-            unnest(ops) AS op, unnest(modes) AS mode, unnest(ttls) AS ttl) s
+        FROM (SELECT {each}(names) AS name, {each}(ids) AS id, {each}(owners) AS owner,
+            {each}(ops) AS op, {each}(modes) AS mode, {each}(ttls) AS ttl) s
         ON CONFLICT (name) DO UPDATE SET
             ticket = CASE WHEN excluded.expires > 0 AND k.expires <= excluded.ticket
                 THEN greatest(k.ticket + 1, excluded.ticket) ELSE k.ticket END,
@@ -30,4 +35,6 @@ BEGIN
     )
     SELECT string_agg(encode(id, 'hex') || ' ' || ticket, E'\n'), max(expires) > 0
     INTO reply, durable FROM served WHERE expires >= 0;
+{commit}
 END $$;
+
