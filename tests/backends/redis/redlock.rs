@@ -139,3 +139,20 @@ async fn of_calls_that_try_once_and_split_the_nodes_one_still_wins() {
         assert_eq!(outcomes.iter().flatten().count(), 1, "{outcomes:?}");
     }
 }
+
+#[tokio::test]
+async fn a_process_with_more_callers_lets_a_refused_one_in_first() {
+    let set = Redlock::start(3);
+    let relay = Relay::start(&set.ports());
+    let busy = Client::connect(relay.route(&set.url())).await;
+    let other = Client::connect(set.url()).await;
+    let first = busy.hold("k").await;
+    let token = async |client: &Client| client.hold("k").await.lease().token();
+    let (again, refused, ()) = tokio::join!(token(&busy), token(&other), async {
+        tokio::time::sleep(Duration::from_secs(1)).await;
+        // Only a request that goes with the release could now come first.
+        relay.delay(Duration::from_millis(300));
+        first.release().await.unwrap();
+    });
+    assert!(refused < again);
+}

@@ -98,7 +98,7 @@ impl Reply {
                 GONE => Answer::Gone,
                 HELD => live(ticket, span, None),
                 QUEUED => live(ticket, span, Some(fronts.get(&op.key)?.clone())),
-                REFUSED => Answer::Refused(fronts.get(&op.key)?[0].owner.clone()),
+                REFUSED => Answer::Refused(fronts.get(&op.key).and_then(|it| it[0].owner.clone())),
                 REVOKED => Answer::Revoked,
                 RECOVERING => Answer::Failed(recovering?.clone()),
                 CLAIM => {

@@ -57,6 +57,8 @@ local function append(queue, claim, request, mode, lease, waiting)
     return extend(queue, claim, is(claim, WAITING) and math.max(waiting, 0) or lease)
   end
   if recovering then return answer(RECOVERING) end
+  -- A client that releases a wanted key and asks again in one batch would always come first.
+  if waiting == -2 and queue.freed == sub(request, 2, 9) then return answer(REFUSED) end
   local free = queue.waiter == NONE and admits(queue, mode)
   if free or waiting >= 0 then
     queue.issued = queue.issued + 1
@@ -106,7 +108,7 @@ local function apply(queue, request)
   elseif operation == REMOVE then
     if claim then
       remove(queue, claim, argument)
-      queue.freed = queue.freed or is(claim, WANTED)
+      queue.freed = queue.freed or is(claim, WANTED) and sub(id, 1, 8)
     end
   elseif operation == UNDO then
     -- Another attempt for the same claim may be counting on this node.
