@@ -76,3 +76,25 @@ async fn many_locks_spread_over_sessions_and_are_listed_in_pages() {
         assert_eq!(keys.len(), count);
     }
 }
+
+#[tokio::test]
+async fn many_kept_nodes_are_cleared_in_few_requests() {
+    const KEYS: usize = 1000;
+    let server = ZooKeeper::start();
+    let registry = connect(server.url(), "kept").await;
+    let keep = async || {
+        let lock = Lock::all(0..KEYS).registry(&registry).min_hold(2 * SECOND);
+        lock.run(|_| async {}).await.unwrap();
+        let kept = gauge(&server, "zk_znode_count");
+        until("they are cleared", async || gauge(&server, "zk_znode_count") + KEYS / 2 < kept)
+            .await;
+        sleep(SECOND).await;
+    };
+    // The first time, each shard is swept of what others have left.
+    keep().await;
+    let requests = gauge(&server, "zk_packets_received");
+    keep().await;
+    let requests = gauge(&server, "zk_packets_received") - requests;
+    assert!(requests < KEYS / 2, "{requests}");
+    Tree::new(&server, "kept").await.await_count(0).await;
+}

@@ -18,7 +18,7 @@ use super::{
     namespace::{fault, prepare, unmask},
     queue::Queue,
     tenure::Tenure,
-    wire::Wire,
+    wire::{Wire, Write},
 };
 use crate::store::{ClaimId, Events, Moment, StoreError, Ticket};
 
@@ -60,6 +60,10 @@ pub(super) struct State {
     pub(super) used: Moment,
     /// Whether new claims should go to a new session.
     pub(super) retired: bool,
+    /// When each shard may next be swept of kept nodes.
+    pub(super) sweeps: HashMap<usize, Moment>,
+    /// The deletions of kept nodes that have come due.
+    pub(super) expired: Vec<Write>,
 }
 
 #[derive(Clone)]
@@ -90,6 +94,8 @@ impl Session {
             generations: 0,
             used: Moment::now(),
             retired: false,
+            sweeps: HashMap::default(),
+            expired: Vec::new(),
         });
         let session = Arc::new(Self {
             ttl,
