@@ -90,7 +90,8 @@ const FUTURE: Ticket = 1 << 52;
 /// Sets the row of the key `k`, whose slot has a stranger's claim.
 fn row(ticket: Ticket, expires: Ticket, queued: u8) -> String {
     format!(
-        "REPLACE INTO dlock_keys (name, ticket, expires, queued, id, mode, owner) \
+        "DELETE FROM dlock_claims WHERE name = 'test/k'; \
+         REPLACE INTO dlock_keys (name, ticket, expires, queued, id, mode, owner) \
          VALUES ('test/k', {ticket}, {expires}, {queued}, '0123456789abcdef', -1, 'o');"
     )
 }
@@ -166,7 +167,7 @@ async fn each_claim_of_a_wide_batch_gets_its_own_terms() {
         };
         (0..100).map(claim).collect()
     };
-    // The claim must have `more` than its first lease, and so less than its neighbour's.
+    // The claim's lease must be `more` steps longer than at first.
     let check = async |client: &Client, request: &Request, ticket, more: u32| {
         let stored = client.store.inspect(&request.key).await.unwrap().remove(0).claim;
         assert_eq!((stored.id, Some(stored.ticket)), (request.id, ticket));
@@ -190,10 +191,12 @@ async fn each_claim_of_a_wide_batch_gets_its_own_terms() {
     // Refused rivals spill the slots, so the rest goes through the queues.
     let rivals = wide(&mut client);
     assert_eq!(client.apply(&rivals).await, [None; 100]);
-    for more in [2, 1] {
+    // A renewal under a wrong ticket changes nothing. Then comes a right one, and then `min_hold`.
+    for (asked, more) in [(3, 0), (2, 2), (1, 1)] {
         let change = |(claim, ticket): (&Request, &Option<Ticket>)| {
-            let ttl = claim.ttl + step * more;
-            let action = match more {
+            let ttl = claim.ttl + step * asked;
+            let action = match asked {
+                3 => Action::Renew { ticket: ticket.unwrap() - 1 },
                 2 => Action::Renew { ticket: ticket.unwrap() },
                 _ => Action::Remove { keep: Some(ttl) },
             };
@@ -224,4 +227,17 @@ async fn a_lone_caller_prepares_its_statements_where_it_may() {
         }
         assert_eq!(client.statements(kinds), [executed, inserts + 3, updates + 3]);
     }
+}
+
+/// An `UPDATE` takes its ticket from the clock at its start. If its key's row is swept and made
+/// anew meanwhile, only the new row's ticket can show that this reading is too old.
+#[tokio::test]
+async fn a_new_row_starts_at_the_clock() {
+    let mut client = Client::start().await;
+    let earlier = client.claim("a");
+    let ticket = client.apply(&[earlier]).await[0].unwrap();
+    let absent = client.claim("k");
+    client.apply(&[remove(&absent)]).await;
+    let older = format!("SELECT name FROM dlock_keys WHERE name = 'test/k' AND ticket < {ticket}");
+    assert_eq!(client.server.sql(&older).trim(), "");
 }
