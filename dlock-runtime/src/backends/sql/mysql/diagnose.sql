@@ -1,4 +1,5 @@
--- Output: `severity|subject|message` per finding. Changes nothing.
+-- No input. Output: `severity|subject|message` per finding.
+-- Invariant: changes nothing.
 SELECT CONCAT('ok|version|', VERSION());
 SELECT IF(@@innodb_flush_log_at_trx_commit IN (1, 3), 'ok|durability|commits wait for the disk',
     'problem|durability|a crash can lose a held lock; set innodb_flush_log_at_trx_commit = 1');
