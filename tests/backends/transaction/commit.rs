@@ -119,8 +119,7 @@ async fn a_call_dropped_during_its_commit_keeps_the_key_until_that_is_settled() 
     let (rival, (relayed, relay)) = (db.start().await, db.relayed());
     slow_commits(&db, 600.0).await;
     let client = db::Client::connect(db.config().pool(relayed.pool(1))).await;
-    let sleeping =
-        "SELECT 1 FROM pg_stat_activity WHERE wait_event = 'PgSleep' AND query LIKE '%{t}\\_check%'";
+    let sleeping = "SELECT 1 FROM pg_stat_activity WHERE wait_event = 'PgSleep' AND query LIKE '%{t}\\_check%'";
     let committing = async || !db.sql(sleeping).await.is_empty();
     tokio::select! {
         outcome = client.lock(0).row(async |tx, _| db.add(tx, 0, 1).await) => panic!("{outcome:?}"),

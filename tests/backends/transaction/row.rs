@@ -30,6 +30,7 @@ mod once {
         a_thousand_keys_share_one_transaction,
         the_body_s_own_transaction_is_a_savepoint,
         a_row_that_an_outsider_has_locked_is_busy,
+        no_body_runs_on_a_row_that_a_newer_token_has_had,
     ]);
 }
 
@@ -197,4 +198,13 @@ async fn calls_with_borrowed_arguments_can_be_spawned() {
     let task = tokio::spawn(async move { twice(lock, &sql, "done".into()).await });
     assert_eq!(task.await.unwrap().unwrap(), "done");
     assert_eq!(db.cents().await, [102; 4]);
+}
+
+async fn no_body_runs_on_a_row_that_a_newer_token_has_had<C: Sql>(db: &Db<C>) {
+    let client = db.start().await;
+    client.lock(0).row(async |tx, _| db.add(tx, 0, 1).await).await.unwrap();
+    db.sql("UPDATE {t}_rows SET token = 9000000000000000000").await;
+    let stale = client.lock(0).wait(Duration::ZERO).row(async |tx, _| db.add(tx, 0, 1).await);
+    fails!(stale.await, Busy { .. });
+    assert_eq!(db.cents().await[0], 101);
 }

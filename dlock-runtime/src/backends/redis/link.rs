@@ -16,7 +16,7 @@ impl Link for Session {
             (self.site.shard_of(&request.key), !removal, index)
         });
         let mut order: SmallVec<[_; 1]> = places.collect();
-        order.sort_unstable();
+        order.sort_by_key(|&(shard, later, _)| (shard, later));
         let ops: SmallVec<[Op; 1]> = order.iter().map(|place| Op::from(&batch[place.2])).collect();
         let mut rest = &ops[..];
         let calls = order.chunk_by(|a, b| a.0 == b.0).map(|places| {

@@ -11,7 +11,7 @@ use super::{
     site::Site,
     start,
 };
-use crate::store::{Answer, ClaimId, Key, Mode, Owner, Ticket, grant};
+use crate::store::{Answer, ClaimId, Key, Live, Mode, Owner, Record, Ticket, grant};
 
 const LONG: Duration = Duration::from_secs(3600);
 
@@ -53,13 +53,58 @@ async fn check(session: &mut Session, key: &Key, queue: &[Modelled]) {
     }
 }
 
-#[tokio::test]
-async fn the_script_grants_what_the_rule_admits_and_leaves_nothing_behind() {
-    let server = Redis::start();
+async fn open(server: &Redis) -> Session {
     let settings = Arc::new(Settings::parse(server.url().into()).unwrap());
     let site = Site::new("redis", "test", &settings, 0);
     start::contact(&site).await.unwrap();
-    let mut session = Session::new(site.clone());
+    Session::new(site)
+}
+
+#[tokio::test]
+async fn appends_that_repeat_an_earlier_one_get_its_terms_and_no_other_s() {
+    let server = Redis::start();
+    let (mut session, mut rng) = (open(&server).await, fastrand::Rng::with_seed(2));
+    let kinds = [1, 2].map(|hours| Op { lease: LONG * hours, ..append(&mut rng, &"".into(), 0) });
+    let kinds = kinds.map(|kind| Op { verb: Verb::Append(None), mode: Mode::Exclusive, ..kind });
+    let mut held: [Option<Modelled>; 12] = Default::default();
+    for round in 1..200 {
+        let ops = (0..held.len()).map(|at| match (&held[at], rng.u8(..4)) {
+            (Some(claim), 0 | 1) => claim.op.with(Verb::Remove(None)),
+            (Some(claim), 2) => claim.op.with(Verb::Renew(claim.ticket)),
+            _ => {
+                let id = ClaimId { client: at as u64, serial: round };
+                Op { key: Key::new(at), id, ..kinds[usize::from(rng.u8(..4) == 0)].clone() }
+            }
+        });
+        let ops: Vec<_> = ops.collect();
+        let answers = session.call(0, &ops).await.unwrap().answers.each;
+        for ((op, answer), held) in ops.into_iter().zip(answers).zip(&mut held) {
+            match (op.verb, answer, held.is_some()) {
+                (Verb::Append(_), Answer::Live(Live { ticket, .. }), false) => {
+                    *held = Some(Modelled { op, ticket });
+                }
+                (Verb::Remove(_), Answer::Gone, true) => *held = None,
+                (Verb::Append(_), Answer::Refused(_), true) => {}
+                (Verb::Renew(_), Answer::Live(_), true) => {}
+                other => panic!("{other:?}"),
+            }
+        }
+        let ops: Vec<_> = (0..held.len()).map(|at| Op::inspect(Key::new(at))).collect();
+        let records = session.call(0, &ops).await.unwrap().answers.records;
+        assert_eq!(records.len(), held.iter().flatten().count());
+        for ((_, Record { claim, .. }), Modelled { op, ticket }) in
+            records.iter().zip(held.iter().flatten())
+        {
+            assert_eq!((claim.id, claim.ticket, &claim.owner), (op.id, *ticket, &op.owner));
+            assert!(claim.left.unwrap().abs_diff(op.lease) < LONG / 2);
+        }
+    }
+}
+
+#[tokio::test]
+async fn the_script_grants_what_the_rule_admits_and_leaves_nothing_behind() {
+    let server = Redis::start();
+    let mut session = open(&server).await;
     let mut rng = fastrand::Rng::with_seed(1);
     let keys = ["a", "a\0", "b"].map(Key::from);
     let mut queues: [Vec<Modelled>; 3] = Default::default();
@@ -93,5 +138,5 @@ async fn the_script_grants_what_the_rule_admits_and_leaves_nothing_behind() {
 
     let rest = queues.iter().flatten().map(|claim| claim.op.with(Verb::Remove(None)));
     session.call(0, &rest.collect::<Vec<_>>()).await.unwrap();
-    assert_eq!(server.cli(&["HLEN", &site.shards[0].hash]), "2");
+    assert_eq!(server.cli(&["HLEN", &session.site.shards[0].hash]), "2");
 }
