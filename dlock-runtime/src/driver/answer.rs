@@ -96,6 +96,11 @@ impl State {
             claim.doubtful |= matches!(answer, Answer::Failed(_));
         }
         if let (Phase::Held, Action::Renew { .. }) = (claim.phase, &request.action) {
+            // It is sealed, and the renewal came behind the commit that removed it.
+            if claim.line.is_none() && matches!(answer, Answer::Gone) {
+                self.forget(serial);
+                return None;
+            }
             claim.terms.site.meters().renewed(matches!(answer, Answer::Live(_)));
         }
         match (claim.phase, &request.action, answer) {

@@ -41,7 +41,7 @@ pub(super) struct Claim {
     pub(super) key: Key,
     pub(super) terms: Terms,
     pub(super) phase: Phase,
-    /// Until it is lost or leaving.
+    /// Until it is lost, leaving or sealed.
     pub(super) line: Option<usize>,
     /// The holder, or whoever waits for the removal.
     pub(super) tenure: Option<Arc<Tenure>>,

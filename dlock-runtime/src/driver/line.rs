@@ -63,14 +63,14 @@ impl<'a> LineName<'a> {
 pub(super) struct Line {
     pub(super) claim: Serial,
     /// Ordered by number.
-    seats: VecDeque<Seat>,
+    pub(super) seats: VecDeque<Seat>,
     /// The latest news of what is in the way.
     obstacle: Option<Refusal>,
     /// Its entry in the open lines, if it has one.
     listed: Option<NonZeroU64>,
 }
 
-struct Seat {
+pub(super) struct Seat {
     number: u64,
     tenure: Arc<Tenure>,
     slot: usize,

@@ -17,6 +17,8 @@ mod claim;
 mod lane;
 mod line;
 mod listener;
+#[cfg(any(feature = "postgres", feature = "mysql"))]
+mod seal;
 mod state;
 mod tenure;
 mod timer;

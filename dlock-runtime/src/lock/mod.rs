@@ -51,7 +51,7 @@ pub struct Lock {
     wait: Option<Duration>,
     renew: bool,
     max_hold: Option<Duration>,
-    min_hold: Option<Duration>,
+    pub(crate) min_hold: Option<Duration>,
     on_lost: OnLost,
     fair: Option<bool>,
     shared: bool,

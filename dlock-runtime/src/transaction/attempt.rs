@@ -175,7 +175,7 @@ impl Transaction {
                 conflict("the attempt outlasted `ttl`; raise that or `retries`")
             }
             Some(Err(lost)) => Verdict::Error(lost),
-            Some(Ok(true)) => match open.commit().await {
+            Some(Ok(true)) => match open.commit(self.lock.min_hold.is_none()).await {
                 Ok(()) => Verdict::Output(true),
                 Err(failure) => Verdict::Error(self.explain(open, lease, failure).await),
             },

@@ -138,25 +138,33 @@ impl Open {
         self.begin(sql).await.map(|()| true)
     }
 
-    /// Commits, in one message that first checks the lock.
-    pub(super) async fn commit(&mut self) -> Result<(), Failure> {
+    /// Commits, in one message that first checks the lock. If the call is to `free` its keys
+    /// straight afterwards, the commit does that too where it can.
+    pub(super) async fn commit(&mut self, free: bool) -> Result<(), Failure> {
         if let Some(rejection) = self.miscount() {
             return Err(Failure::Rejected(rejection, sqlx::Error::BeginFailed));
         }
+        // With a handle besides this and the guard's, something may still run under the lease.
+        let free = free && triomphe::Arc::count(&self.hold) == 2;
         if !self.hold.pin() {
             return Err(Failure::Lost(self.hold.error(&Loss::Released.into())));
         }
         let committing = Committing(self.hold.clone());
-        let sql = self.commit_script().await.map_err(|error| {
+        self.note_time().await.map_err(|error| {
             Failure::Rejected(Rejection::of(&error).unwrap_or(Rejection::Other), error)
         })?;
+        let claimed = free && self.seen.is_none() && self.hold.sources.is_empty();
+        let driver = Arc::clone(self.hold.backend.driver());
+        let sealed = self.hold.tenure.clone().filter(|tenure| claimed && driver.seal(tenure));
+        let sql = self.commit_script(sealed.is_some());
         self.hold.check().map_err(Failure::Lost)?;
 
         self.committing = Some(committing);
         let limit = self.ttl.clamp(COMMIT[0], COMMIT[1]);
         let result = match self.session().run_within(limit, sql).await {
-            Ok(_) => {
+            Ok(freed) => {
                 self.ended();
+                sealed.filter(|_| freed == [1]).inspect(|tenure| driver.removed(tenure));
                 Ok(())
             }
             Err(error) => match Rejection::of(&error) {
@@ -210,15 +218,19 @@ impl Open {
         }
     }
 
-    async fn commit_script(&mut self) -> sqlx::Result<String> {
-        // A stale or vague reading of the database's clock would waste the lease, or overstate it.
+    /// A stale or vague reading of the database's clock would waste the lease, or overstate it.
+    async fn note_time(&mut self) -> sqlx::Result<()> {
         if self.seen.is_none() && Moment::now().since(self.clock[0]) > self.ttl / 8 {
             let (sent, sql) = (Moment::now(), self.database.scripts.clock.with(&[]));
             self.session().run(sql).await?;
             self.clock = [sent, Moment::now()];
         }
+        Ok(())
+    }
+
+    fn commit_script(&self, free: bool) -> String {
         let (scripts, parts) = (&self.database.scripts, &self.hold.parts);
-        Ok(match &self.seen {
+        match &self.seen {
             Some(seen) => scripts.commit_optimistic.with_keys(
                 &self.names,
                 |at| seen[at].cast_unsigned(),
@@ -231,11 +243,12 @@ impl Open {
                 0,
                 &[
                     ("{id}", &self.id),
+                    ("{free}", &free),
                     ("{reserve}", &(self.ttl / 3).min(RESERVE).as_micros()),
                     ("{lease}", &self.hold.lease_end().since(self.clock[1]).as_micros()),
                 ],
             ),
-        })
+        }
     }
 
     async fn begin(&mut self, sql: String) -> sqlx::Result<()> {

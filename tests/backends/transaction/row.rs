@@ -1,15 +1,15 @@
 //! The `row` strategy, when nothing fails.
 
-use std::{cell::Cell, time::Duration};
+use std::{cell::Cell, sync::mpsc, thread, time::Duration};
 
-use dlock_runtime::{Lock, LockError, Loss};
-use futures_util::future::join_all;
+use dlock_runtime::{Lease, Lock, LockError, Loss};
+use futures_util::{FutureExt, future::join_all};
 use sqlx::PgConnection;
-use tokio::time::sleep;
+use tokio::{sync::oneshot, time::sleep};
 
 use super::{
     Error, Outcome, SECOND,
-    db::{self, Db, Sql},
+    db::{self, Client, Db, Sql},
     eventually, fails,
 };
 
@@ -31,6 +31,9 @@ mod once {
         the_body_s_own_transaction_is_a_savepoint,
         a_row_that_an_outsider_has_locked_is_busy,
         no_body_runs_on_a_row_that_a_newer_token_has_had,
+        an_uncontended_commit_is_the_release,
+        a_commit_frees_no_key_that_is_still_needed,
+        a_claim_that_a_commit_removes_is_handed_to_nobody,
     ]);
 }
 
@@ -207,4 +210,77 @@ async fn no_body_runs_on_a_row_that_a_newer_token_has_had<C: Sql>(db: &Db<C>) {
     let stale = client.lock(0).wait(Duration::ZERO).row(async |tx, _| db.add(tx, 0, 1).await);
     fails!(stale.await, Busy { .. });
     assert_eq!(db.cents().await[0], 101);
+}
+
+async fn an_uncontended_commit_is_the_release<C: Sql>(db: &Db<C>) {
+    let (rival, (relayed, relay)) = (db.start().await, db.relayed());
+    // The body's connection goes around the relay, so only a release would need it.
+    let client = Client::connect(relayed.config().pool(db.pool(1))).await;
+    let body = async |tx: &mut C, _| {
+        relay.black_hole();
+        db.add(tx, 0, 1).await
+    };
+    // A claim that is slow to be answered is sent twice, and then needs a release of its own.
+    client.lock(0).run(async |_| ()).await.unwrap();
+    client.all(&[0, 1]).row(body).await.unwrap();
+    for id in 0..2 {
+        rival.lock(id).wait(Duration::ZERO).run(async |_| ()).await.unwrap();
+    }
+}
+
+async fn a_commit_frees_no_key_that_is_still_needed<C: Sql>(db: &Db<C>) {
+    let (client, rival) = (db.start().await, db.client().await);
+    let is_taken = async |id| {
+        matches!(rival.lock(id).wait(Duration::ZERO).acquire().await, Err(LockError::Busy { .. }))
+    };
+    let add = async |tx: &mut C, _| db.add(tx, 0, 1).await;
+    client.lock(0).min_hold(60 * SECOND).row(add).await.unwrap();
+    let nested = async |_: &mut C, _| -> Outcome<()> {
+        Ok(client.lock(1).min_hold(60 * SECOND).run(async |_| ()).await?)
+    };
+    client.lock(1).row(nested).await.unwrap();
+    assert!(is_taken(0).await && is_taken(1).await);
+
+    let outer = client.lock(2).run(async |_| {
+        client.all(&[2, 4]).row(add).await.unwrap();
+        is_taken(2).await
+    });
+    assert!(outer.await.unwrap());
+
+    // A helper on another thread is in the middle of a poll until after the commit.
+    let (resume, paused) = mpsc::channel::<()>();
+    let paused = Cell::new(Some(paused));
+    let body = async |_: &mut C, lease: Lease| -> Outcome<()> {
+        let ((entered, inside), paused) = (oneshot::channel(), paused.take().unwrap());
+        let helper = lease.scope(async move { (entered.send(()), paused.recv()) });
+        thread::spawn(move || helper.now_or_never());
+        inside.await.unwrap();
+        Ok(())
+    };
+    let (outcome, ()) = tokio::join!(client.lock(3).row(body), async {
+        let committed = "SELECT 1 FROM {t}_rows WHERE name = 'dlock/account:3'";
+        eventually("it has committed", async || !db.sql(committed).await.is_empty()).await;
+        assert!(is_taken(3).await);
+        drop(resume);
+    });
+    outcome.unwrap();
+}
+
+async fn a_claim_that_a_commit_removes_is_handed_to_nobody<C: Sql>(db: &Db<C>) {
+    let (client, rival) = (db.start().await, db.client().await);
+    let lock = client.lock(0);
+    let held = "SELECT 1 FROM {t}_keys WHERE queued = 1 OR expires > 0";
+    // Each pause makes the next call arrive at another point of the one before.
+    let task = async |task: u64| {
+        for round in 0..150 {
+            let body = async |tx: &mut C, _| -> Outcome<()> {
+                assert_eq!(tx.run(held.replace("{t}", &db.table)).await?, [1]);
+                Ok(())
+            };
+            lock.clone().row(body).await.unwrap();
+            sleep(Duration::from_millis((task + round) % 4)).await;
+        }
+    };
+    join_all((0..2).map(task)).await;
+    rival.lock(0).wait(Duration::ZERO).run(async |_| ()).await.unwrap();
 }

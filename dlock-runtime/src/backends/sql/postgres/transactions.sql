@@ -1,5 +1,5 @@
 -- The routines of the `row` and `optimistic` strategies, which run in the body's transaction. Each
--- takes keys in the order of their names, and gives 0. DL001 says that another has had a key, or
+-- takes keys in the order of their names. DL001 says that another has had a key, or
 -- may have it by now, and DL002 that the transaction is not the one that dlock began.
 
 -- Input: the transaction's id, and each key's name and token; the first key's ticket.
@@ -30,25 +30,30 @@ BEGIN
 END $$;
 
 -- Precedes a commit under claims. Input: each key's name and ticket; `lease`, how many microseconds
--- past the noted time the claims are sure to last.
+-- past the noted time the claims are sure to last; whether to `free` those that are alone in their
+-- slots. Output: 1 if that was all of them.
 -- Invariant: the keys' rows are locked from before that check until the commit is visible, so no
 -- grant comes between. From one snapshot, a row that a renewal has changed can't be locked, so
 -- there the lease must have `reserve` microseconds left for the commit to become visible in.
 -- Deferred constraints run first, since they may be slow.
-CREATE OR REPLACE FUNCTION {prefix}_check(names bytea[], tickets bigint[], lease bigint, reserve bigint)
-RETURNS int LANGUAGE plpgsql AS $$
+CREATE OR REPLACE FUNCTION {prefix}_check(
+    names bytea[], tickets bigint[], lease bigint, reserve bigint, free boolean
+) RETURNS int LANGUAGE plpgsql AS $$
 DECLARE
     noted bigint := {prefix}_intact();
+    freed int := 0;
 BEGIN
     SET CONSTRAINTS ALL IMMEDIATE;
     IF current_setting('transaction_isolation') LIKE 'read %' THEN
         reserve := 0;
         FOR i IN 1..cardinality(names) LOOP
             INSERT INTO {keys} AS k (name, ticket, expires) VALUES (names[i], tickets[i], 0)
-            ON CONFLICT (name) DO UPDATE SET ticket = k.ticket WHERE false;
+            ON CONFLICT (name) DO UPDATE SET expires = 0
+            WHERE free AND k.queued = 0 AND k.ticket = excluded.ticket;
+            freed := freed + FOUND::int;
         END LOOP;
     END IF;
-    IF {now} < noted + lease - reserve THEN RETURN 0; END IF;
+    IF {now} < noted + lease - reserve THEN RETURN (freed = cardinality(names))::int; END IF;
     RAISE 'dlock: overtaken' USING ERRCODE = 'DL001';
 END $$;
 
