@@ -5,7 +5,10 @@ use std::{cell::Cell, sync::mpsc, thread, time::Duration};
 use dlock_runtime::{Lease, Lock, LockError, Loss};
 use futures_util::{FutureExt, future::join_all};
 use sqlx::PgConnection;
-use tokio::{sync::oneshot, time::sleep};
+use tokio::{
+    sync::{Notify, oneshot},
+    time::{sleep, timeout},
+};
 
 use super::{
     Error, Outcome, SECOND,
@@ -34,6 +37,7 @@ mod once {
         an_uncontended_commit_is_the_release,
         a_commit_frees_no_key_that_is_still_needed,
         a_claim_that_a_commit_removes_is_handed_to_nobody,
+        a_session_is_ended_for_having_no_claim_only_until_it_commits,
     ]);
 }
 
@@ -267,20 +271,48 @@ async fn a_commit_frees_no_key_that_is_still_needed<C: Sql>(db: &Db<C>) {
 }
 
 async fn a_claim_that_a_commit_removes_is_handed_to_nobody<C: Sql>(db: &Db<C>) {
-    let (client, rival) = (db.start().await, db.client().await);
-    let lock = client.lock(0);
-    let held = "SELECT 1 FROM {t}_keys WHERE queued = 1 OR expires > 0";
-    // Each pause makes the next call arrive at another point of the one before.
-    let task = async |task: u64| {
-        for round in 0..150 {
-            let body = async |tx: &mut C, _| -> Outcome<()> {
-                assert_eq!(tx.run(held.replace("{t}", &db.table)).await?, [1]);
-                Ok(())
-            };
-            lock.clone().row(body).await.unwrap();
-            sleep(Duration::from_millis((task + round) % 4)).await;
-        }
+    let (_rival, (relayed, relay)) = (db.start().await, db.relayed());
+    let client = Client::connect(db.config().pool(relayed.pool(1))).await;
+    let (lock, ended) = (client.lock(0).wait(20 * SECOND), Notify::new());
+    let first = lock.clone().row(async |_: &mut C, lease: Lease| -> Outcome<u64> {
+        relay.delay(SECOND / 2);
+        ended.notify_one();
+        Ok(lease.token())
+    });
+    let (first, second) = tokio::join!(first, async {
+        ended.notified().await;
+        sleep(SECOND / 10).await;
+        lock.clone().run(async |lease| lease.token()).await
+    });
+    assert!(first.unwrap() >> 10 < second.unwrap() >> 10);
+}
+
+/// An outsider stands in for a session between its commit and the end of its message.
+async fn a_session_is_ended_for_having_no_claim_only_until_it_commits<C: Sql>(db: &Db<C>) {
+    let client = db.start().await;
+    let _pinned = client.lock(0).acquire().await.unwrap();
+    client.lock(1).row(async |tx, _| db.add(tx, 1, 1).await).await.unwrap();
+    let (mut outsider, id) = (C::connect(&db.url).await.unwrap(), fastrand::u32(1..));
+    let run = async |session: &mut C, sql: &str| {
+        session.run(sql.replace("{t}", &db.table).replace("{id}", &id.to_string())).await
     };
-    join_all((0..2).map(task)).await;
-    rival.lock(0).wait(Duration::ZERO).run(async |_| ()).await.unwrap();
+    let (committed, open) = match C::DATABASE {
+        "MySQL" => (
+            "DO GET_LOCK('dlock {id}', 0), GET_LOCK('dlock {id}0', 0);
+             INSERT INTO {t}_rows VALUES ('dlock/account:0', 1, '{id}')",
+            "BEGIN; UPDATE {t}_rows SET holder = '{id}0' WHERE name = 'dlock/account:0'",
+        ),
+        _ => (
+            "BEGIN; SELECT length(set_config('application_name',
+                 'dlock {id} ' || '{t}_keys'::regclass::oid || ' 1 0', true))",
+            "UPDATE {t} SET moves = 1",
+        ),
+    };
+    run(&mut outsider, committed).await.unwrap();
+    sleep(2 * SECOND).await;
+    run(&mut outsider, "SELECT 1").await.unwrap();
+    _ = run(&mut outsider, open).await;
+    let hung = timeout(60 * SECOND, run(&mut outsider, C::HANG)).await;
+    hung.expect("it is ended").ok();
+    run(&mut outsider, "SELECT 1").await.unwrap_err();
 }

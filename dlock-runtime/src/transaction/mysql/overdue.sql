@@ -1,7 +1,8 @@
 -- Input: {ids}, of transactions that this process gave up. Output: the session and id of each of
 -- those that is still open, and of each `row` transaction whose claim is gone.
 -- Invariant: transactions are listed first, by a dirty read, and claims then in one snapshot. A
--- transaction that ended between them has let go of its named lock.
+-- transaction that ended between them has let go of its named lock. One whose commit removed the
+-- claim from that snapshot may not have yet, but its row, or a later holder's, is in the snapshot.
 SET autocommit = 1, group_concat_max_len = 1073741824;
 SET SESSION TRANSACTION ISOLATION LEVEL READ UNCOMMITTED;
 SELECT JSON_ARRAYAGG(JSON_ARRAY(HEX(name), token >> {pass bits}, holder)) INTO @open FROM {rows}
@@ -17,4 +18,6 @@ SELECT COALESCE(IS_USED_LOCK(CONCAT('dlock ', id)), 0), id FROM (
             AND k.ticket = t.ticket AND k.expires > {now})
         AND NOT EXISTS (SELECT 1 FROM {claims} c WHERE c.name = UNHEX(t.name)
             AND c.ticket = t.ticket AND c.expires > {now})
+        AND NOT EXISTS (SELECT 1 FROM {rows} r WHERE r.name = UNHEX(t.name)
+            AND (CAST(r.holder AS SIGNED) = t.id OR r.token >> {pass bits} > t.ticket))
 ) overdue

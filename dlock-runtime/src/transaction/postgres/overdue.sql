@@ -2,8 +2,10 @@
 -- those that is still open, of each optimistic one past its ttl, and of each `row` one whose claim
 -- is gone.
 -- Invariant: a transaction counts only if it began well before this snapshot, so its claim is in it.
+-- One whose commit removed the claim from this snapshot has no `backend_xid` left.
 WITH named AS MATERIALIZED (
-    SELECT pid, xact_start, string_to_array(application_name, ' ') AS tag FROM pg_stat_activity
+    SELECT pid, xact_start, backend_xid, string_to_array(application_name, ' ') AS tag
+    FROM pg_stat_activity
     WHERE datname = current_database() AND application_name ~ '^dlock [0-9]{1,18}( |$)'
 )
 SELECT pid, tag[2]::bigint FROM named
@@ -12,7 +14,7 @@ WHERE tag[2]::bigint IN ({ids})
 UNION
 SELECT pid, tag[2]::bigint FROM named
 WHERE tag[3] = '{keys}'::regclass::oid::text AND xact_start < now() - interval '50 ms'
-    AND NOT EXISTS (
+    AND backend_xid IS NOT NULL AND NOT EXISTS (
         SELECT FROM (
             SELECT name, ticket, expires FROM {keys} WHERE queued = 0
             UNION ALL SELECT name, ticket, expires FROM {claims}
