@@ -6,4 +6,4 @@
 INSERT INTO {keys} (name, ticket, expires) VALUES {values}
 ON DUPLICATE KEY UPDATE ticket = IF(ticket = VALUES(ticket) AND queued = 0 AND expires = 0,
     GREATEST(ticket + 1, {now}), ticket);
-SET @dlock_check = ROW_COUNT() = 2 * {count};
+SET @dlock_freed = 0, @dlock_check = ROW_COUNT() = 2 * {count};

@@ -22,13 +22,15 @@ pub(super) const SCRIPTS: Scripts<&str> = Scripts {
         include_str!("prepare.sql"),
         include_str!("commit_row.sql"),
         include_str!("commit.sql"),
-        include_str!("restore.sql")
+        include_str!("restore.sql"),
+        include_str!("verdict.sql")
     ),
     commit_optimistic: concat!(
         include_str!("prepare.sql"),
         include_str!("commit_optimistic.sql"),
         include_str!("commit.sql"),
-        include_str!("restore.sql")
+        include_str!("restore.sql"),
+        include_str!("verdict.sql")
     ),
     rollback: concat!(include_str!("rollback.sql"), include_str!("restore.sql")),
     reopen: "",

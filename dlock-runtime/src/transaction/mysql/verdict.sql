@@ -1,0 +1,3 @@
+-- Input: `@dlock_check` and `@dlock_freed`. Output: the second, or an overflow if the first is false.
+-- Invariant: it comes last, so that a refused commit leaves the session restored.
+SELECT IF(@dlock_check, @dlock_freed, 9223372036854775807 + IF(@dlock_check, 0, 1))
