@@ -113,7 +113,10 @@ async fn misuse_and_newer_formats_are_named_and_change_nothing<C: Store>(url: &s
     }
     let guard = lock.acquire().await.unwrap();
     let lease = guard.lease();
-    assert_config(fences.check(lease, &mut connection).await, "`begin`");
+    for _ in 0..100 {
+        drop(connection.begin().await.unwrap());
+        assert_config(fences.check(lease, &mut connection).await, "`begin`");
+    }
     assert_config(fences.create(&mut connection.begin().await.unwrap()).await, "outside");
     assert_config(write(&Fences::named("absent"), lease, &mut connection).await, "Fences::create");
     assert_config(write(&Fences::named("a; --"), lease, &mut connection).await, "table name");

@@ -17,7 +17,7 @@ impl<C: Sealed + Send> FenceConnection for C {}
 pub trait Sealed {
     const DIALECT: Dialect;
 
-    fn in_transaction(&self) -> bool;
+    fn in_transaction(&mut self) -> BoxFuture<'_, bool>;
 
     /// Runs a script whose rows are each a format and a token.
     fn fences(&mut self, sql: String) -> BoxFuture<'_, sqlx::Result<Vec<(i64, i64)>>>;
@@ -38,8 +38,15 @@ macro_rules! dialect {
                 raise: include_str!($raise),
             };
 
-            fn in_transaction(&self) -> bool {
-                self.is_in_transaction()
+            fn in_transaction(&mut self) -> BoxFuture<'_, bool> {
+                Box::pin(async {
+                    // On SQLite a dropped transaction counts until a thread has rolled it back.
+                    // If that thread has failed, so will the next statement.
+                    if <Self as Connection>::Database::NAME == "SQLite" {
+                        _ = self.ping().await;
+                    }
+                    self.is_in_transaction()
+                })
             }
 
             fn fences(&mut self, sql: String) -> BoxFuture<'_, sqlx::Result<Vec<(i64, i64)>>> {
@@ -64,7 +71,7 @@ macro_rules! wrapper {
         impl<DB: Database<Connection: Sealed>> Sealed for $wrapper {
             const DIALECT: Dialect = <DB::Connection>::DIALECT;
 
-            fn in_transaction(&self) -> bool {
+            fn in_transaction(&mut self) -> BoxFuture<'_, bool> {
                 (**self).in_transaction()
             }
 

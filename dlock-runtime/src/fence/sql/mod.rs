@@ -74,7 +74,7 @@ impl Fences {
     ///
     /// `Config` inside a transaction, or without the right to; `Unavailable` if the database fails.
     pub async fn create<C: FenceConnection>(&self, connection: &mut C) -> Result<(), LockError> {
-        if connection.in_transaction() {
+        if connection.in_transaction().await {
             let reason = "creating a table may commit a transaction; create the fences outside it";
             return Err(LockError::config("", "", reason));
         }
@@ -100,7 +100,7 @@ impl Fences {
     ) -> Result<(), LockError> {
         lease.check_fenceable()?;
         let (key, backend) = (lease.key(), lease.backend());
-        if !transaction.in_transaction() {
+        if !transaction.in_transaction().await {
             let reason = "a fence guards only its own transaction; call sqlx's `begin` first";
             return Err(LockError::config(key, backend, reason));
         }
