@@ -5,8 +5,9 @@
 
 use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
 
+use futures_util::future::Either;
 use once_cell::race::OnceBox;
-use tokio::sync::{Mutex, Notify};
+use tokio::sync::{Notify, RwLock};
 
 /// One waiter in [`Gate::state`]. The bits below count the shares that are taken.
 const WAITER: u64 = 1 << 32;
@@ -28,8 +29,9 @@ pub(crate) struct Gate {
 
 #[derive(Default)]
 struct Queue {
-    /// Held by the first waiter, who alone may enter.
-    front: Mutex<()>,
+    /// Held by those whose turn it is: a writer, or readers. A reader that is not being polled
+    /// therefore holds up no other.
+    turn: RwLock<()>,
     left: Notify,
 }
 
@@ -53,16 +55,23 @@ impl Gate {
         let queue = self.queue.get_or_init(Box::default);
         self.state.fetch_add(WAITER, SeqCst);
         let _waiting = Waiting(&self.state);
-        let _front = queue.front.lock().await;
-        while !self.take(share, |state| state % WAITER) {
-            queue.left.notified().await;
+        let _turn = match share {
+            Share::Reader => Either::Left(queue.turn.read().await),
+            Share::Whole => Either::Right(queue.turn.write().await),
+        };
+        loop {
+            let left = queue.left.notified();
+            if self.take(share, |state| state % WAITER) {
+                return;
+            }
+            left.await;
         }
     }
 
     #[inline]
     pub(crate) fn leave(&self, share: Share) {
         if self.state.fetch_sub(share as u64, SeqCst) >= WAITER {
-            self.queue.get().inspect(|queue| queue.left.notify_one());
+            self.queue.get().inspect(|queue| queue.left.notify_waiters());
         }
     }
 
@@ -96,6 +105,16 @@ mod tests {
         assert!(poll!(&mut writer).is_ready() && poll!(&mut reader).is_pending());
         gate.leave(Whole);
         assert!(poll!(&mut reader).is_ready() && gate.try_enter(Reader));
+    }
+
+    #[tokio::test]
+    async fn a_reader_that_is_not_polled_holds_up_no_other() {
+        let gate = Gate::default();
+        assert!(gate.try_enter(Whole));
+        let (mut first, mut second) = (pin!(gate.enter(Reader)), pin!(gate.enter(Reader)));
+        assert!(poll!(&mut first).is_pending() && poll!(&mut second).is_pending());
+        gate.leave(Whole);
+        assert!(poll!(&mut second).is_ready() && poll!(pin!(gate.enter(Reader))).is_ready());
     }
 
     #[tokio::test]

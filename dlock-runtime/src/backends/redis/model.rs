@@ -140,3 +140,24 @@ async fn the_script_grants_what_the_rule_admits_and_leaves_nothing_behind() {
     session.call(0, &rest.collect::<Vec<_>>()).await.unwrap();
     assert_eq!(server.cli(&["HLEN", &session.site.shards[0].hash]), "2");
 }
+
+#[tokio::test]
+async fn a_client_that_frees_a_wanted_key_gets_it_straight_back_only_to_read() {
+    let server = Redis::start();
+    let mut session = open(&server).await;
+    for (mode, admitted) in [(Mode::Exclusive, false), (Mode::Shared, true)] {
+        let want = |client, serial, mode| {
+            let id = ClaimId { client, serial };
+            Op { mode, lease: LONG, ..Op::bare(Verb::Want, Key::new(admitted), id) }
+        };
+        let first = want(1, 1, mode);
+        let ops = [
+            first.clone(),
+            want(2, 1, Mode::Exclusive),
+            first.with(Verb::Remove(None)),
+            want(1, 2, mode),
+        ];
+        let answers = session.call(0, &ops).await.unwrap().answers.each;
+        assert_eq!(matches!(answers[3], Answer::Live(_)), admitted, "{answers:?}");
+    }
+}

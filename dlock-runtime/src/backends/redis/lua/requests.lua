@@ -58,7 +58,10 @@ local function append(queue, claim, request, mode, lease, waiting)
   end
   if recovering then return answer(RECOVERING) end
   -- A client that releases a wanted key and asks again in one batch would always come first.
-  if waiting == -2 and queue.freed == sub(request, 2, 9) then return answer(REFUSED) end
+  -- A reader is let in, as it may be one that tries only once.
+  if waiting == -2 and mode < 0 and queue.freed == sub(request, 2, 9) then
+    return answer(REFUSED)
+  end
   local free = queue.waiter == NONE and admits(queue, mode)
   if free or waiting >= 0 then
     queue.issued = queue.issued + 1
