@@ -7,7 +7,7 @@
 //! - Under `row` the call has ordinary claims, and the check is that their lease has not run out
 //!   by the database's clock. The transaction also locks a second row per key for its whole life,
 //!   so the transactions of one key never overlap, whatever becomes of their claims. The commit
-//!   also removes the claims, if nobody waits for them.
+//!   also removes the claims, if nobody else has asked for their keys.
 //! - Under `optimistic` the call has none. The check is that each key's last ticket is the one that
 //!   it had, with no claim, before the transaction began. The commit raises it, as any claim does.
 

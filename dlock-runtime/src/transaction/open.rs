@@ -162,6 +162,9 @@ impl Open {
         self.committing = Some(committing);
         let limit = self.ttl.clamp(COMMIT[0], COMMIT[1]);
         let result = match self.session().run_within(limit, sql).await {
+            Ok(verdict) if verdict.len() != 1 => {
+                return Err(Failure::Unanswered(sqlx::Error::RowNotFound));
+            }
             Ok(freed) => {
                 self.ended();
                 sealed.filter(|_| freed == [1]).inspect(|tenure| driver.removed(tenure));

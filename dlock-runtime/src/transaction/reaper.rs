@@ -4,8 +4,9 @@
 //! gave up without hearing that they ended. No safety rests on the first kind: their commits would
 //! be refused. An optimistic transaction has no claim, and is ended by a time-out on the server.
 
-use std::{sync::Weak, time::Duration};
+use std::{mem, sync::Weak, time::Duration};
 
+use foldhash::HashMap;
 use parking_lot::Mutex;
 use tokio::{sync::Notify, time::timeout};
 
@@ -23,6 +24,9 @@ use crate::{
 const BETWEEN_ROUNDS: Duration = Duration::from_millis(500);
 /// The pause before looking whether a session that was told to end has.
 const AFTER_KILL: Duration = Duration::from_millis(20);
+/// How long a session may stay after a commit. dlock's own commit ends its message at once, so one
+/// that stays has a body that committed by itself.
+const AFTER_COMMIT: Duration = Duration::from_secs(2);
 
 #[derive(Default)]
 pub(super) struct Reaper {
@@ -47,12 +51,13 @@ impl Reaper {
 
 /// Runs on dlock's thread for as long as the backend is open.
 pub(super) async fn run(database: Weak<Database>) {
-    let (mut session, mut failing) = (None, false);
+    let (mut session, mut failing, mut committed) = (None, false, HashMap::default());
     while let Some(database) = database.upgrade() {
         let Reaper { abandoned, alarm } = &database.reaper;
         let mut asked: Vec<_> = abandoned.lock().iter().map(|it| it.id).collect();
         asked.sort_unstable();
-        let killed = round(&database, &mut session, &asked).await.map_err(StoreError::from);
+        let killed = round(&database, &mut session, &asked, &mut committed).await;
+        let killed = killed.map_err(StoreError::from);
         if let Err(error) = &killed {
             session.take().into_iter().for_each(Session::close);
             if !failing {
@@ -73,11 +78,13 @@ pub(super) async fn run(database: Weak<Database>) {
     }
 }
 
-/// Gives the ids of the transactions that it found open, and told to end.
+/// Gives the ids of the transactions that it found open, and told to end. `committed` has when
+/// each was first seen to have committed.
 async fn round(
     database: &Database,
     session: &mut Option<Session>,
     abandoned: &[i64],
+    committed: &mut HashMap<i64, Moment>,
 ) -> Result<Vec<i64>, Fault> {
     let session = match session {
         Some(session) => session,
@@ -90,8 +97,15 @@ async fn round(
     let ids = abandoned.iter().fold("0".to_owned(), |ids, id| ids + "," + &id.to_string());
     let overdue = database.scripts.overdue.with(&[("{ids}", &ids)]);
     let overdue = session.run(overdue).await?;
-    let mut found = Vec::new();
-    for &[other, id] in overdue.as_chunks().0.iter().filter(|[other, _]| *other != 0) {
+    let (mut found, earlier, now) = (Vec::new(), mem::take(committed), Moment::now());
+    for &[other, id, done] in overdue.as_chunks::<3>().0.iter().filter(|[other, ..]| *other != 0) {
+        if done != 0 {
+            let since = earlier.get(&id).map_or(now, |since| *since);
+            committed.insert(id, since);
+            if now < since + AFTER_COMMIT {
+                continue;
+            }
+        }
         let kill = database.scripts.kill.with(&[("{session}", &other), ("{id}", &id)]);
         match session.run(kill).await {
             Ok(_) if abandoned.contains(&id) => {}

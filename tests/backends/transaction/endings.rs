@@ -120,3 +120,23 @@ async fn from_one_snapshot_postgres_commits_nothing_at_the_end_of_a_lease() {
     fails!(late.await, Lost { reason: Loss::Expired | Loss::NotRenewed, .. });
     assert_eq!(db.cents().await[0], 100);
 }
+
+#[tokio::test]
+async fn a_select_limit_on_mysql_hides_no_verdict() {
+    let db = db::mysql();
+    let (client, rival) = (db.start().await, db.client().await);
+    for overtaken in [true, false] {
+        let body = async |tx: &mut MySqlConnection, _| -> Outcome {
+            db.write(tx, 0, 7).await?;
+            if overtaken {
+                rival.lock(0).run(async |_| ()).await?;
+            }
+            Ok(tx.run("SET sql_select_limit = 0").await.map(drop)?)
+        };
+        match client.lock(0).optimistic(0, body).await {
+            outcome if overtaken => _ = fails!(outcome, Conflict { .. }),
+            outcome => outcome.unwrap(),
+        }
+        assert_eq!(db.cents().await[0], if overtaken { 100 } else { 7 });
+    }
+}

@@ -37,7 +37,7 @@ mod once {
         an_uncontended_commit_is_the_release,
         a_commit_frees_no_key_that_is_still_needed,
         a_claim_that_a_commit_removes_is_handed_to_nobody,
-        a_session_is_ended_for_having_no_claim_only_until_it_commits,
+        a_session_is_not_ended_for_the_claim_that_its_commit_removed,
     ]);
 }
 
@@ -287,32 +287,34 @@ async fn a_claim_that_a_commit_removes_is_handed_to_nobody<C: Sql>(db: &Db<C>) {
     assert!(first.unwrap() >> 10 < second.unwrap() >> 10);
 }
 
-/// An outsider stands in for a session between its commit and the end of its message.
-async fn a_session_is_ended_for_having_no_claim_only_until_it_commits<C: Sql>(db: &Db<C>) {
+/// An outsider stands in for a session between its commit and the end of its message, and then for
+/// one that carries on without a claim.
+async fn a_session_is_not_ended_for_the_claim_that_its_commit_removed<C: Sql>(db: &Db<C>) {
     let client = db.start().await;
-    let _pinned = client.lock(0).acquire().await.unwrap();
+    let _kept = client.lock(0).acquire().await.unwrap();
     client.lock(1).row(async |tx, _| db.add(tx, 1, 1).await).await.unwrap();
-    let (mut outsider, id) = (C::connect(&db.url).await.unwrap(), fastrand::u32(1..));
-    let run = async |session: &mut C, sql: &str| {
-        session.run(sql.replace("{t}", &db.table).replace("{id}", &id.to_string())).await
+    let mut outsider = C::connect(&db.url).await.unwrap();
+    let mut run = async |sql: String| {
+        let id = fastrand::u32(1..).to_string();
+        outsider.run(sql.replace("{t}", &db.table).replace("{id}", &id)).await
     };
-    let (committed, open) = match C::DATABASE {
-        "MySQL" => (
-            "DO GET_LOCK('dlock {id}', 0), GET_LOCK('dlock {id}0', 0);
-             INSERT INTO {t}_rows VALUES ('dlock/account:0', 1, '{id}')",
-            "BEGIN; UPDATE {t}_rows SET holder = '{id}0' WHERE name = 'dlock/account:0'",
-        ),
-        _ => (
+    let [committed, brief_end, write] = match C::DATABASE {
+        "MySQL" => [
+            "REPLACE INTO {t}_rows VALUES ('dlock/account:0', 1, '{id}'); DO GET_LOCK('dlock {id}', 0)",
+            "DO SLEEP(0.6); DO RELEASE_LOCK('dlock {id}')",
+            "BEGIN; UPDATE {t} SET moves = 1",
+        ],
+        _ => [
             "BEGIN; SELECT length(set_config('application_name',
                  'dlock {id} ' || '{t}_keys'::regclass::oid || ' 1 0', true))",
+            "SELECT 1 FROM pg_sleep(0.6); COMMIT",
             "UPDATE {t} SET moves = 1",
-        ),
+        ],
     };
-    run(&mut outsider, committed).await.unwrap();
-    sleep(2 * SECOND).await;
-    run(&mut outsider, "SELECT 1").await.unwrap();
-    _ = run(&mut outsider, open).await;
-    let hung = timeout(60 * SECOND, run(&mut outsider, C::HANG)).await;
-    hung.expect("it is ended").ok();
-    run(&mut outsider, "SELECT 1").await.unwrap_err();
+    for _ in 0..4 {
+        run(format!("{committed}; {brief_end}")).await.unwrap();
+    }
+    let hung = run(format!("{committed}; {write}; {}", C::HANG));
+    _ = timeout(60 * SECOND, hung).await.expect("it is ended");
+    run("SELECT 1".into()).await.unwrap_err();
 }

@@ -58,3 +58,27 @@ async fn a_transaction_of_another_kind_is_refused() {
     let error = error.unwrap_err().to_string();
     assert!(error.contains("need a PostgreSQL or MySQL backend"), "{error}");
 }
+
+#[tokio::test]
+async fn a_user_who_may_not_run_a_routine_is_refused() {
+    let db = db::postgres();
+    db.client().await;
+    db.sql("CREATE USER {t} PASSWORD 'pw'; GRANT ALL ON {t}_keys, {t}_claims, {t}_rows, {t}_format TO {t}")
+        .await;
+    let url = format!("postgres://{}:pw@{}", db.table, db.url.split_once('@').unwrap().1);
+    let names = "SELECT oid::bigint FROM pg_proc WHERE proname LIKE '{t}\\_%'";
+    let routines = db.sql(names).await;
+    assert!(!routines.is_empty());
+    for routine in routines {
+        let change = |verb: &str| {
+            format!("DO $$ BEGIN EXECUTE format('{verb} PUBLIC', {routine}::regprocedure); END $$")
+        };
+        db.sql(&change("REVOKE EXECUTE ON ROUTINE %s FROM")).await;
+        let own = BackendConfig::new(&url).table(&db.table);
+        for config in [own, db.config().pool(PgPool::connect_lazy(&url).unwrap())] {
+            let reason = refusal(config).await;
+            assert!(reason.contains("permission denied for routine"), "{reason}");
+        }
+        db.sql(&change("GRANT EXECUTE ON ROUTINE %s TO")).await;
+    }
+}

@@ -50,6 +50,8 @@ impl Kind {
 /// A dialect's text, for [`Tables::fill`](super::Tables::fill).
 pub(super) struct Scripts {
     pub(super) schema: &'static str,
+    /// Fails unless the user has every right that is needed.
+    pub(super) rights: &'static str,
     pub(super) sweep: &'static str,
     pub(super) diagnose: &'static str,
     /// The database's clock, in microseconds since 1970.

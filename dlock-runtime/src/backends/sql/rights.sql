@@ -5,4 +5,4 @@ UPDATE {keys} SET expires = expires WHERE 1 = 0;
 DELETE FROM {keys} WHERE 1 = 0;
 INSERT INTO {claims} SELECT * FROM {claims} WHERE 1 = 0;
 UPDATE {claims} SET expires = expires WHERE 1 = 0;
-DELETE FROM {claims} WHERE 1 = 0
+DELETE FROM {claims} WHERE 1 = 0;

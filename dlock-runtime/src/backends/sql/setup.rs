@@ -42,10 +42,7 @@ pub(super) async fn prepare(database: &Database, create: bool) -> Result<(), Sto
             ));
         }
     }
-    database.run(include_str!("rights.sql"), &[]).await?;
-    if database.dialect.profile().transactions {
-        database.run(include_str!("rights_rows.sql"), &[]).await?;
-    }
+    database.run(database.tables.kind().scripts().rights, &[]).await?;
     database.chore(Call::Queues(&Batch::new(Vec::new()))).await?;
     Ok(())
 }

@@ -16,7 +16,10 @@ pub(super) const SCRIPTS: Scripts<&str> = Scripts {
     tickets: include_str!("../tickets.sql"),
     pin: include_str!("pin.sql"),
     pin_columns: "",
-    probe: include_str!("../probe.sql"),
+    probe: concat!(
+        include_str!("../../backends/sql/postgres/rights.sql"),
+        include_str!("../probe.sql")
+    ),
     begin_row: include_str!("begin_row.sql"),
     begin_optimistic: include_str!("begin_optimistic.sql"),
     clock: include_str!("clock.sql"),

@@ -26,6 +26,7 @@ use crate::{
 pub(super) static SCRIPTS: Scripts = Scripts {
     schema: include_str!("schema.sql"),
     sweep: include_str!("sweep.sql"),
+    rights: concat!(include_str!("../rights.sql"), include_str!("../rights_rows.sql")),
     diagnose: include_str!("diagnose.sql"),
     now: "TIMESTAMPDIFF(MICROSECOND, TIMESTAMP '1970-01-01 00:00:00', UTC_TIMESTAMP(6))",
     quote: '`',

@@ -35,6 +35,11 @@ use crate::{
 pub(super) static SCRIPTS: LazyLock<Scripts> = LazyLock::new(|| Scripts {
     schema: routines::schema().leak(),
     sweep: include_str!("sweep.sql"),
+    rights: concat!(
+        include_str!("../rights.sql"),
+        include_str!("../rights_rows.sql"),
+        include_str!("rights.sql")
+    ),
     diagnose: include_str!("diagnose.sql"),
     now: "(date_part('epoch', clock_timestamp()) * 1000000)::bigint",
     quote: '"',

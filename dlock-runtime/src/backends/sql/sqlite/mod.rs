@@ -30,6 +30,7 @@ use crate::{
 pub(super) static SCRIPTS: Scripts = Scripts {
     schema: include_str!("schema.sql"),
     sweep: include_str!("sweep.sql"),
+    rights: include_str!("../rights.sql"),
     diagnose: include_str!("diagnose.sql"),
     now: "(CAST(round(unixepoch('subsec') * 1000) AS INTEGER) * 1000)",
     quote: '"',
