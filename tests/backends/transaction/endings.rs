@@ -134,7 +134,7 @@ async fn a_select_limit_on_mysql_hides_no_verdict() {
             Ok(tx.run("SET sql_select_limit = 0").await.map(drop)?)
         };
         match client.lock(0).optimistic(0, body).await {
-            outcome if overtaken => _ = fails!(outcome, Conflict { .. }),
+            outcome if overtaken => fails!(outcome, Conflict { .. }),
             outcome => outcome.unwrap(),
         }
         assert_eq!(db.cents().await[0], if overtaken { 100 } else { 7 });
