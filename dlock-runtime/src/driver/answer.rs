@@ -149,7 +149,7 @@ impl State {
         }
         (claim.phase, claim.ticket) = (Phase::Waiting, live.ticket);
         if first {
-            claim.admitted = Some(live.ticket);
+            (claim.admitted, claim.alone) = (Some(live.ticket), asking);
         }
         let (line, admitted) = (claim.line?, claim.admitted == Some(live.ticket));
         if !admitted {

@@ -50,6 +50,8 @@ pub(super) struct Claim {
     pub(super) admitted: Option<Ticket>,
     pub(super) lease: Lease,
     pub(super) granted: Moment,
+    /// Whether it was first in its queue from the start, and no claim of this line follows it.
+    pub(super) alone: bool,
     pub(super) passes: u16,
     pub(super) keep: Option<Moment>,
     pub(super) warned: bool,
@@ -135,6 +137,7 @@ impl Claim {
             admitted: None,
             lease: Lease { from: now, length: Duration::ZERO, trust: None, full: false },
             granted: now,
+            alone: false,
             passes: 0,
             keep: None,
             warned: false,
@@ -239,6 +242,7 @@ impl State {
                 self.forget(serial);
             } else {
                 (claim.phase, claim.failures) = (Phase::Leaving, 0);
+                claim.alone &= successor.is_none();
                 claim.tenure = awaiter.cloned();
                 awaiter.inspect(|tenure| tenure.inner.lock().removals += 1);
                 self.removals += 1;

@@ -1,7 +1,6 @@
 //! Queues of requests, one per runtime and partition of the store.
 
 use std::{
-    collections::VecDeque,
     mem,
     task::{Poll, Waker},
     time::Duration,
@@ -10,6 +9,7 @@ use std::{
 use tokio::runtime::{self, Handle};
 
 use super::{
+    backlog::{Backlog, Class},
     claim::{Phase, Serial},
     state::State,
     trip::Channel,
@@ -65,9 +65,7 @@ pub(super) enum Offer {
 
 pub(super) struct Lane {
     route: Route,
-    /// Renewals, which must not wait behind a backlog. The rest take turns, so that none starves.
-    urgent: VecDeque<Serial>,
-    ordinary: VecDeque<Serial>,
+    backlog: Backlog,
     workers: usize,
     idle: Vec<(u64, Waker)>,
     /// The most recently used is last, so that a lone caller keeps to one link.
@@ -88,8 +86,7 @@ impl State {
         let id = LaneId { runtime, partition: self.store.partition(&claim.key) };
         let lane = self.lanes.entry(id).or_insert_with(|| Lane {
             route: route.clone(),
-            urgent: VecDeque::new(),
-            ordinary: VecDeque::new(),
+            backlog: Backlog::default(),
             workers: 0,
             idle: Vec::new(),
             channels: Vec::new(),
@@ -99,8 +96,13 @@ impl State {
             last_batch: self.now,
         });
         if claim.queued.replace(id) != Some(id) {
-            let urgent = claim.phase == Phase::Held;
-            if urgent { &mut lane.urgent } else { &mut lane.ordinary }.push_back(serial);
+            let apart = self.profile.removals_apart && claim.alone && claim.keep.is_none();
+            let class = match claim.phase {
+                Phase::Held => Class::Urgent,
+                Phase::Leaving if apart => Class::Apart,
+                _ => Class::Ordinary,
+            };
+            lane.backlog.push(serial, class);
         }
         claim.unanswered = true;
         let repeat = self.now + claim.patience();
@@ -185,7 +187,7 @@ impl State {
         }
         (lane.last_batch, lane.sparse, lane.trips) = (self.now, batch.len() == 1, lane.trips + 1);
         let (route, channel) = (lane.route.clone(), lane.channels.pop());
-        if !(lane.urgent.is_empty() && lane.ordinary.is_empty()) {
+        if !lane.backlog.is_empty() {
             self.call_worker(id, false);
         }
         Some(Load { batch, sent: self.now, lane: id, route, channel })
@@ -202,16 +204,17 @@ impl State {
 
     fn fill(&mut self, id: LaneId, batch: &mut Vec<Request>, most: usize) {
         let Some(lane) = self.lanes.get_mut(&id) else { return };
-        batch.reserve(most.min(lane.urgent.len() + lane.ordinary.len()));
-        while batch.len() < most.max(1) {
-            let Some(serial) = lane.urgent.pop_front().or_else(|| lane.ordinary.pop_front()) else {
-                return;
-            };
-            // An entry is stale if its claim has since gone, or moved to another lane.
-            if let Some(claim) = self.claims.get_mut(&serial)
-                && claim.queued.take_if(|queued| *queued == id).is_some()
+        while batch.is_empty() && !lane.backlog.is_empty() {
+            batch.reserve(most.min(lane.backlog.start_batch()));
+            while batch.len() < most.max(1)
+                && let Some(serial) = lane.backlog.pop()
             {
-                batch.extend(claim.request(ClaimId { client: self.client, serial }, self.now));
+                // An entry is stale if its claim has since gone, or moved to another lane.
+                if let Some(claim) = self.claims.get_mut(&serial)
+                    && claim.queued.take_if(|queued| *queued == id).is_some()
+                {
+                    batch.extend(claim.request(ClaimId { client: self.client, serial }, self.now));
+                }
             }
         }
     }
@@ -221,7 +224,7 @@ impl State {
         let Some(lane) = self.lanes.remove(&id) else { return };
         self.effects.closed.extend(lane.channels);
         self.effects.wakers.extend(lane.idle.into_iter().map(|(_, waker)| waker));
-        for serial in lane.urgent.into_iter().chain(lane.ordinary) {
+        for serial in lane.backlog.into_serials() {
             let claim = self.claims.get_mut(&serial);
             if claim.is_some_and(|claim| claim.queued.take_if(|queued| *queued == id).is_some()) {
                 self.send(serial, &Route::KEEPER);

@@ -13,6 +13,7 @@
 //! unanswered, so nothing depends on the caller's runtime making progress.
 
 mod answer;
+mod backlog;
 mod claim;
 mod lane;
 mod line;

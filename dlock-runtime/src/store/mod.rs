@@ -128,6 +128,9 @@ pub struct Profile {
     pub links: usize,
     /// The most requests in one batch.
     pub batch: usize,
+    /// Whether the removals of uncontended claims go in batches of their own, for a store that
+    /// serves those faster than a mixed one.
+    pub removals_apart: bool,
     /// How long a batch may take, connecting included. After a time-out it gets up to four times
     /// this.
     pub timeout: Duration,
@@ -147,6 +150,7 @@ impl Default for Profile {
             placement: Placement::Caller,
             links: 2,
             batch: 512,
+            removals_apart: false,
             timeout: Duration::from_secs(2),
             expires: true,
             fairness: Fairness::Optional,

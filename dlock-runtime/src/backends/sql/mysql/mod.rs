@@ -87,7 +87,7 @@ impl MySql {
 #[async_trait]
 impl Dialect for MySql {
     fn profile(&self) -> Profile {
-        Profile { transactions: true, ..Profile::default() }
+        Profile { removals_apart: true, transactions: true, ..Profile::default() }
     }
 
     async fn open(&self) -> Result<Box<dyn Session>, Fault> {

@@ -127,7 +127,7 @@ impl Postgres {
 #[async_trait]
 impl Dialect for Postgres {
     fn profile(&self) -> Profile {
-        Profile { transactions: true, ..Profile::default() }
+        Profile { removals_apart: true, transactions: true, ..Profile::default() }
     }
 
     async fn open(&self) -> Result<Box<dyn Session>, Fault> {
