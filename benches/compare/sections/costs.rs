@@ -14,11 +14,14 @@ use crate::{
 pub fn run(report: &mut Report, servers: &Servers) {
     report.table("held", &["Locks held", "Seconds to take", "Lost", "Bytes each", "Client CPU"]);
     for backend in [Redis, PostgreSQL] {
-        for locks in [10_000, 100_000] {
-            let name = format!("{backend:?}, {}", figure(locks.into()));
+        for (locks, command, by) in
+            [(10_000, "keep", "guards"), (100_000, "keep", "guards"), (100_000, "park", "tasks")]
+        {
+            let name = format!("{backend:?}, {} {by}", figure(locks.into()));
             if report.wants(&name) {
                 let mut team = Team::warm(&Job::new(&servers.url(backend), 1));
-                let [seconds, lost, bytes, cpu] = team.ask(&format!("keep {locks}"))[..] else {
+                let [seconds, lost, bytes, cpu] = team.ask(&format!("{command} {locks}"))[..]
+                else {
                     panic!("four numbers")
                 };
                 let cpu = format!("{:.1}% of a core", cpu * 100.0);

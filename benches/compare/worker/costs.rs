@@ -2,31 +2,76 @@
 
 use std::{
     fs,
+    future::ready,
     hint::black_box,
     time::{Duration, Instant},
 };
 
-use dlock_runtime::{Lock, LockError, distributed_lock};
-use futures_util::{StreamExt, stream};
+use dlock_runtime::{Guard, Lock, LockError, distributed_lock};
+use futures_util::{StreamExt, future::join_all, stream};
 use rustix::time::{ClockId, clock_gettime};
+use tokio::sync::{Notify, Semaphore};
 
 use crate::team::median;
 
 /// Longer than the default `ttl`, so that a lock which is not renewed is lost.
 const HOLD: Duration = Duration::from_secs(31);
+/// How many locks are being taken at any one time.
+const AT_ONCE: usize = 1000;
 
-/// Holds `locks` locks. Gives the seconds to take them, how many were lost, the resident bytes for
-/// each, and the share of a core used meanwhile.
+/// Holds `locks` locks by their guards. Gives the seconds to take them, how many were lost, the
+/// resident bytes for each, and the share of a core used meanwhile.
 pub async fn keep(locks: u64) -> [f64; 4] {
-    let (before, start) = (resident(), Instant::now());
     let takes = stream::iter(0..locks).map(|n| Lock::new(format_args!("held:{n}")).acquire());
-    let guards: Vec<_> = takes.buffer_unordered(1000).map(Result::unwrap).collect().await;
+    let guards = takes.buffer_unordered(AT_ONCE).map(Result::unwrap).collect::<Vec<_>>();
+    hold(locks, guards, async |guards| {
+        let releases = stream::iter(guards).map(Guard::release).buffer_unordered(AT_ONCE);
+        releases.filter(|released| ready(released.is_err())).count().await
+    })
+    .await
+}
+
+/// As [`keep`], with each lock held by a spawned task that waits in an attribute's body.
+pub async fn park(locks: u64) -> [f64; 4] {
+    static TAKING: Semaphore = Semaphore::const_new(AT_ONCE);
+    static ENDED: Notify = Notify::const_new();
+
+    #[distributed_lock(key = "held:{n}")]
+    async fn parked(n: u64) -> Result<(), LockError> {
+        let ended = ENDED.notified();
+        TAKING.add_permits(1);
+        ended.await;
+        Ok(())
+    }
+
+    let tasks = async {
+        let mut tasks = Vec::new();
+        for n in 0..locks {
+            TAKING.acquire().await.expect("it stays open").forget();
+            tasks.push(tokio::spawn(parked(n)));
+        }
+        drop(TAKING.acquire_many(AT_ONCE as u32).await);
+        tasks
+    };
+    hold(locks, tasks, async |tasks| {
+        ENDED.notify_waiters();
+        join_all(tasks).await.into_iter().filter(|ended| !matches!(ended, Ok(Ok(())))).count()
+    })
+    .await
+}
+
+/// `release` gives how many had been lost.
+async fn hold<T>(
+    locks: u64,
+    take: impl Future<Output = T>,
+    release: impl AsyncFnOnce(T) -> usize,
+) -> [f64; 4] {
+    let (before, start) = (resident(), Instant::now());
+    let held = take.await;
     let (seconds, cpu_before) = (start.elapsed().as_secs_f64(), cpu());
     tokio::time::sleep(HOLD).await;
     let (cpu, bytes) = ((cpu() - cpu_before).div_duration_f64(HOLD), resident() - before);
-    let lost = guards.iter().filter(|guard| !guard.lease().is_held()).count();
-    stream::iter(guards).for_each_concurrent(1000, async |guard| drop(guard.release().await)).await;
-    [seconds, lost as f64, bytes / locks as f64, cpu]
+    [seconds, release(held).await as f64, bytes / locks as f64, cpu]
 }
 
 #[distributed_lock(key = "order:{id}")]

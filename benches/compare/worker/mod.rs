@@ -3,7 +3,7 @@
 //! It says `ready`, and then answers lines:
 //! - `run MILLISECONDS`: cycles for that long, and gives a [`Sample`].
 //! - `hold MICROSECONDS`: one cycle with a body that long. Gives the time at its start and end.
-//! - `keep LOCKS` and `reenter`: see [`costs`].
+//! - `keep LOCKS`, `park LOCKS` and `reenter`: see [`costs`].
 
 mod costs;
 mod dlock;
@@ -62,6 +62,7 @@ async fn serve(job: &Job, locker: impl Locker) {
                 say(serde_json::to_string(&sample).expect("JSON"));
             }
             "hold" => tokio::spawn(hold(Arc::clone(&locker), number)).await.expect("a cycle"),
+            "park" => say(format!("{:?}", costs::park(number).await)),
             "keep" => say(format!("{:?}", costs::keep(number).await)),
             _ => say(format!("{:?}", costs::reenter().await)),
         }
