@@ -1,8 +1,6 @@
 //! A latch that says why a lease has ended.
 
-use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
-
-use parking_lot::Mutex;
+use once_cell::race::OnceBox;
 use tokio::sync::{Notify, futures::Notified};
 
 use crate::{Loss, key::Key};
@@ -38,28 +36,30 @@ impl From<Loss> for Ending {
 /// Once set, it stays set.
 #[derive(Default)]
 pub(crate) struct Signal {
-    raised: AtomicBool,
-    ending: Mutex<Option<Box<Ending>>>,
+    first: OnceBox<Ending>,
+    /// The first that [is firm](Ending::is_firm).
+    firm: OnceBox<Ending>,
     notify: Notify,
 }
 
 impl Signal {
     #[inline]
     pub(crate) fn is_raised(&self) -> bool {
-        self.raised.load(SeqCst)
+        self.first.get().is_some()
     }
 
     #[inline]
     pub(crate) fn get(&self) -> Option<Ending> {
-        if self.is_raised() { self.ending.lock().as_deref().cloned() } else { None }
+        self.first.get().map(|first| self.firm.get().unwrap_or(first).clone())
     }
 
     /// Sets it without waking anyone, for a caller that holds a mutex. [`wake`](Self::wake) must
     /// follow.
     pub(crate) fn set(&self, ending: Ending) {
-        let mut slot = self.ending.lock();
-        *slot = Ending::prefer(slot.take().map(|first| *first), Some(ending)).map(Box::new);
-        self.raised.store(true, SeqCst);
+        if ending.is_firm() {
+            _ = self.firm.set(Box::new(ending.clone()));
+        }
+        _ = self.first.set(Box::new(ending));
     }
 
     pub(crate) fn wake(&self) {

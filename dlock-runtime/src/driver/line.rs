@@ -140,7 +140,9 @@ impl State {
         let now = self.now;
         self.update(&seat.tenure, |inner| {
             inner.slots[seat.slot] = Slot::Granted { claim: serial, token };
-            inner.limit = inner.max_hold.map(|span| now + span);
+            if let Some((span, over)) = inner.limit.as_deref_mut() {
+                *over = now + *span;
+            }
         });
         if news.is_some() {
             self.stall(line, Refusal::Busy(news));

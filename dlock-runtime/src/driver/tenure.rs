@@ -32,8 +32,8 @@ pub(super) struct Inner {
     pub(super) waker: Option<Waker>,
     /// Removals that have had no answer.
     pub(super) removals: u32,
-    pub(super) max_hold: Option<Duration>,
-    pub(super) limit: Option<Moment>,
+    /// Its `max_hold`, and when that is over. Boxed, since few have one.
+    pub(super) limit: Option<Box<(Duration, Moment)>>,
     open: bool,
 }
 
@@ -100,7 +100,7 @@ impl Tenure {
     }
 
     pub(super) fn is_overdue(&self, now: Moment) -> bool {
-        self.inner.lock().limit.is_some_and(|limit| now >= limit)
+        self.inner.lock().limit.as_ref().is_some_and(|limit| now >= limit.1)
     }
 
     #[inline]
@@ -149,7 +149,7 @@ impl State {
 
     pub(super) fn open(&mut self, tenure: &Tenure, max_hold: Option<Duration>) {
         let mut inner = tenure.inner.lock();
-        (inner.max_hold, inner.limit) = (max_hold, None);
+        inner.limit = max_hold.map(|span| Box::new((span, Moment::NEVER)));
         self.tenures += usize::from(!std::mem::replace(&mut inner.open, true));
     }
 

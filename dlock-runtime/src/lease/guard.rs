@@ -159,7 +159,7 @@ impl Extras {
         ends.extend(limits.max_hold.map(|span| (span, Loss::MaxHold)));
         ends.extend(limits.fixed.map(|span| (span, Loss::NotRenewed)));
         ends.sort_by_key(|(span, _)| *span);
-        hold.limit = ends.first().map(|&(span, loss)| (Moment::now() + span, loss));
+        hold.limit = ends.first().map(|&(span, loss)| Box::new((Moment::now() + span, loss)));
         let hold = hold.shareable();
         let keep_until = limits.min_hold.map(|span| Instant::now() + span);
         let _limits = (!ends.is_empty()).then(|| time_out(&hold, ends));

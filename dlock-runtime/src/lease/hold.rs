@@ -46,8 +46,8 @@ pub(crate) struct Hold {
     pub(crate) parent: Option<triomphe::Arc<Hold>>,
     /// The depths of the holds that its re-entered keys come from.
     pub(crate) sources: SmallVec<[u32; 4]>,
-    /// The first of its own time limits.
-    pub(crate) limit: Option<(Moment, Loss)>,
+    /// The first of its own time limits. Boxed, since few have one.
+    pub(crate) limit: Option<Box<(Moment, Loss)>>,
     pub(crate) signal: Signal,
     /// Counts the polls of its helpers and nested calls that are in progress, on any thread. Its
     /// keys are freed by whoever finds it ended with none left.
@@ -152,7 +152,7 @@ impl Hold {
         let sources = self.sources().map(Self::lease_end);
         claims
             .chain(sources)
-            .chain(self.limit.map(|(limit, _)| limit))
+            .chain(self.limit.as_deref().map(|(limit, _)| *limit))
             .fold(Moment::NEVER, Ord::min)
     }
 
@@ -283,7 +283,7 @@ impl Hold {
         let good = |tenure: &Arc<Tenure>| now < tenure.safe_until() && !tenure.signal.is_raised();
         !self.signal.is_raised()
             && !self.has_ended()
-            && self.limit.is_none_or(|(limit, _)| now < limit)
+            && self.limit.as_deref().is_none_or(|(limit, _)| now < *limit)
             && self.tenure.as_ref().is_none_or(good)
             && self.sources().all(|source| source.is_sound(now))
     }
@@ -291,7 +291,7 @@ impl Hold {
     #[cold]
     fn ending_at(&self, now: Moment) -> Option<Ending> {
         let mut ending = self.signal.get();
-        if let Some((_, loss)) = self.limit.filter(|(limit, _)| now >= *limit) {
+        if let Some(&(_, loss)) = self.limit.as_deref().filter(|(limit, _)| now >= *limit) {
             ending = Ending::prefer(ending, Some(loss.into()));
         }
         if let Some(tenure) = &self.tenure {
