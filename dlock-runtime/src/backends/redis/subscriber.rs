@@ -3,6 +3,7 @@
 use std::{convert::Infallible, sync::Arc, time::Duration};
 
 use backon::{BackoffBuilder, ExponentialBuilder};
+use futures_util::future::join_all;
 use redis::{Value, cmd};
 use tokio::time::{sleep, timeout};
 
@@ -25,19 +26,33 @@ pub(super) fn channel(site: &Site, client: u64) -> String {
     }
 }
 
-/// Stays subscribed. A cluster passes messages to every node, so any will do. Never returns.
+/// Stays subscribed on every server that has a shard. Never returns.
+///
+/// A cluster passes messages to all its nodes, but they can wait tens of milliseconds on the way.
+/// The copy from the key's own node comes at once, and the later ones change nothing.
 pub(super) async fn run(site: Arc<Site>, events: Events) {
+    join_all((0..site.shards.len()).map(|shard| follow(&site, &events, shard))).await;
+}
+
+/// Listens on the server of `shard`, unless that has an earlier shard.
+async fn follow(site: &Site, events: &Events, shard: usize) {
+    let is_taken = |address: &Address| {
+        (0..shard).any(|earlier| site.seat(earlier).is_ok_and(|seat| seat.address == *address))
+    };
     let pauses = ExponentialBuilder::new()
         .with_min_delay(Duration::from_millis(20))
         .with_max_delay(Duration::from_secs(1))
         .without_max_times();
     let mut pause = pauses.build();
     loop {
-        let shard = fastrand::usize(..site.shards.len());
         let error = match site.seat(shard) {
+            Ok(seat) if is_taken(&seat.address) => {
+                sleep(QUIET).await;
+                continue;
+            }
             Ok(seat) => tokio::select! {
                 error = site.moved(shard, &seat.address) => error,
-                Err(error) = listen(&site, &seat.address, &events, || pause = pauses.build()) => error,
+                Err(error) = listen(site, &seat.address, events, || pause = pauses.build()) => error,
             },
             Err(error) => error,
         };
