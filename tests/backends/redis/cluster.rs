@@ -122,14 +122,3 @@ async fn a_frozen_primary_holds_up_no_other() {
     .await;
     join(&cluster.url()).await.succeeds(holder).await;
 }
-
-/// A wake-up that has to cross the cluster's bus can wait there for tens of milliseconds.
-#[tokio::test]
-async fn a_client_listens_once_on_each_primary() {
-    let cluster = Cluster::start(0);
-    let _client = join(&cluster.url()).await;
-    for node in &cluster.nodes {
-        let listens = || node.cli(&["CLIENT", "LIST", "TYPE", "pubsub"]).lines().count() == 1;
-        eventually("it listens there", async || listens().then_some(())).await;
-    }
-}

@@ -83,8 +83,8 @@ pub(super) async fn only_a_push_wakes(url: &str, key: &str, owner: &Redis, nodes
     let client = Client::connect(url).await;
     let other = Client::connect(url.replace("://", "://waiter:pw@")).await;
     let channels = |node: &Redis| node.cli(&["PUBSUB", "CHANNELS"]).lines().count();
-    let subscribed = async || (nodes.iter().map(channels).sum::<usize>() == 2).then_some(());
-    super::eventually("both have subscribed", subscribed).await;
+    let subscribed = async || nodes.iter().all(|node| channels(node) == 2).then_some(());
+    super::eventually("both have subscribed on every node", subscribed).await;
     for node in nodes {
         node.cli(&["CLIENT", "KILL", "TYPE", "pubsub"]);
         node.cli(&["SCRIPT", "FLUSH"]);
