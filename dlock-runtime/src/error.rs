@@ -2,12 +2,15 @@
 
 use std::{error::Error, fmt, io, time::Duration};
 
-use crate::store::{Owner, StoreError, StoreErrorKind};
+use crate::{
+    lease::ambient::in_body,
+    store::{Owner, StoreError, StoreErrorKind},
+};
 
 /// Why a locked call did not give its body's result.
 ///
 /// Every variant names the key and the backend. Either is empty where there is none, as in a
-/// start-up error. [`body_ran`](Self::body_ran) tells the two families apart.
+/// start-up error. [`safe_to_retry`](Self::safe_to_retry) says whether any work may have been done.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum LockError {
@@ -22,6 +25,8 @@ pub enum LockError {
         holder: Option<Owner>,
         /// How long the call was allowed to wait.
         waited: Duration,
+        #[doc(hidden)]
+        after_body: bool,
     },
     /// The store did not answer, or could grant nothing, for all of `wait`. The body never ran.
     #[non_exhaustive]
@@ -32,6 +37,8 @@ pub enum LockError {
         backend: String,
         /// The last failure.
         reason: String,
+        #[doc(hidden)]
+        after_body: bool,
     },
     /// The call could only have waited for itself. The body never ran.
     #[non_exhaustive]
@@ -42,6 +49,8 @@ pub enum LockError {
         backend: String,
         /// What waits for what.
         reason: String,
+        #[doc(hidden)]
+        after_body: bool,
     },
     /// A key is empty or too long, or there are too many or none. The body never ran.
     #[non_exhaustive]
@@ -52,6 +61,8 @@ pub enum LockError {
         backend: String,
         /// What is wrong with it.
         reason: String,
+        #[doc(hidden)]
+        after_body: bool,
     },
     /// A setting is wrong. The body never ran.
     #[non_exhaustive]
@@ -62,6 +73,8 @@ pub enum LockError {
         backend: String,
         /// What is wrong, and the fix.
         reason: String,
+        #[doc(hidden)]
+        after_body: bool,
     },
     /// [`shutdown`](crate::shutdown) has begun. The body never ran, unless it is a leader's, which
     /// was dropped.
@@ -71,6 +84,8 @@ pub enum LockError {
         key: String,
         /// The backend's name.
         backend: String,
+        #[doc(hidden)]
+        after_body: bool,
     },
     /// The lease ended before the body did. The body ran in part or in whole.
     #[non_exhaustive]
@@ -134,6 +149,8 @@ pub enum Loss {
     Released,
     /// A fenced write found that a newer token has written.
     Fenced,
+    /// This process is a forked copy of the one that holds it.
+    Forked,
 }
 
 impl LockError {
@@ -149,7 +166,10 @@ impl LockError {
         self.subject().1
     }
 
-    /// Whether any of the body may have run. A leader's may have, whatever the error.
+    /// Whether any of this call's own body may have run. A leader's may have, whatever the error.
+    ///
+    /// An error that a body passes on with `?` is a nested call's. To decide whether to try again,
+    /// use [`safe_to_retry`](Self::safe_to_retry).
     #[must_use]
     pub fn body_ran(&self) -> bool {
         matches!(
@@ -161,6 +181,36 @@ impl LockError {
         )
     }
 
+    /// Whether no locked body has run: neither this call's, nor one that it was nested in.
+    ///
+    /// Trying again then repeats no work, though it may fail the same way. Code that runs beside a
+    /// [`Guard`](crate::Guard), or in a task spawned outside [`Lease::scope`](crate::Lease::scope),
+    /// is not nested.
+    #[must_use]
+    pub fn safe_to_retry(&self) -> bool {
+        self.clone().after_body().is_some_and(|after_body| !*after_body)
+    }
+
+    /// The same error, from a call that comes after a locked body has run.
+    pub(crate) fn following_a_body(mut self) -> Self {
+        if let Some(after_body) = self.after_body() {
+            *after_body = true;
+        }
+        self
+    }
+
+    fn after_body(&mut self) -> Option<&mut bool> {
+        match self {
+            Self::Busy { after_body, .. }
+            | Self::Unavailable { after_body, .. }
+            | Self::Deadlock { after_body, .. }
+            | Self::InvalidKey { after_body, .. }
+            | Self::Config { after_body, .. }
+            | Self::ShuttingDown { after_body, .. } => Some(after_body),
+            _ => None,
+        }
+    }
+
     fn subject(&self) -> (&str, &str) {
         match self {
             Self::Busy { key, backend, .. }
@@ -168,7 +218,7 @@ impl LockError {
             | Self::Deadlock { key, backend, .. }
             | Self::InvalidKey { key, backend, .. }
             | Self::Config { key, backend, .. }
-            | Self::ShuttingDown { key, backend }
+            | Self::ShuttingDown { key, backend, .. }
             | Self::Lost { key, backend, .. }
             | Self::Conflict { key, backend, .. }
             | Self::CommitUnknown { key, backend, .. }
@@ -176,19 +226,37 @@ impl LockError {
         }
     }
 
-    pub(crate) fn config(key: &str, backend: &str, reason: impl Into<String>) -> Self {
-        Self::Config { key: key.into(), backend: backend.into(), reason: reason.into() }
+    pub(crate) fn busy(key: &str, backend: &str, holder: Option<Owner>, waited: Duration) -> Self {
+        let (key, backend) = (key.into(), backend.into());
+        Self::Busy { key, backend, holder, waited, after_body: in_body() }
+    }
+
+    pub(crate) fn unavailable(key: &str, backend: &str, reason: impl Into<String>) -> Self {
+        let (key, backend, reason) = (key.into(), backend.into(), reason.into());
+        Self::Unavailable { key, backend, reason, after_body: in_body() }
+    }
+
+    pub(crate) fn deadlock(key: &str, backend: &str, reason: String) -> Self {
+        Self::Deadlock { key: key.into(), backend: backend.into(), reason, after_body: in_body() }
     }
 
     pub(crate) fn invalid_key(key: &str, backend: &str, reason: String) -> Self {
-        Self::InvalidKey { key: key.into(), backend: backend.into(), reason }
+        Self::InvalidKey { key: key.into(), backend: backend.into(), reason, after_body: in_body() }
+    }
+
+    pub(crate) fn config(key: &str, backend: &str, reason: impl Into<String>) -> Self {
+        let (key, backend, reason) = (key.into(), backend.into(), reason.into());
+        Self::Config { key, backend, reason, after_body: in_body() }
+    }
+
+    pub(crate) fn shutting_down(key: &str, backend: &str) -> Self {
+        Self::ShuttingDown { key: key.into(), backend: backend.into(), after_body: in_body() }
     }
 
     pub(crate) fn from_store(key: &str, backend: &str, error: &StoreError) -> Self {
-        let reason = error.to_string();
         match error.kind() {
-            StoreErrorKind::Config => Self::config(key, backend, reason),
-            _ => Self::Unavailable { key: key.into(), backend: backend.into(), reason },
+            StoreErrorKind::Config => Self::config(key, backend, error.to_string()),
+            _ => Self::unavailable(key, backend, error.to_string()),
         }
     }
 }
@@ -236,6 +304,7 @@ impl fmt::Display for Loss {
             Self::Shutdown => "dlock shut down before the body ended",
             Self::Released => "the call that held it has returned",
             Self::Fenced => "a newer token has written",
+            Self::Forked => "it is held by the process that this one was forked from",
         })
     }
 }

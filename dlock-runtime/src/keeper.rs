@@ -1,28 +1,66 @@
 //! dlock's own thread, which renews and cleans up whatever the program's runtimes are doing.
 
-use std::{future, io, thread, time::Duration};
+use std::{cell::Cell, future, panic::AssertUnwindSafe, thread, time::Duration};
 
+use futures_util::FutureExt;
 use once_cell::sync::OnceCell;
 use tokio::{
     runtime::{Builder, Handle},
     task::JoinHandle,
 };
 
-use crate::store::{Placement, StoreError};
+use crate::{
+    process,
+    report::{self, log, shielded},
+    store::{Placement, StoreError},
+};
+
+thread_local!(static IS_KEEPER: Cell<bool> = const { Cell::new(false) });
 
 /// The runtime on that thread, started on first use.
 pub(crate) fn runtime() -> Result<&'static Handle, StoreError> {
     static HANDLE: OnceCell<Handle> = OnceCell::new();
-    let start = || -> io::Result<Handle> {
-        let runtime = Builder::new_current_thread().enable_all().build()?;
-        let handle = runtime.handle().clone();
-        let run = move || runtime.block_on(future::pending::<()>());
-        thread::Builder::new().name("dlock".into()).spawn(run)?;
+    if process::is_fork() {
+        return Err(StoreError::config(process::FORKED));
+    }
+    HANDLE.get_or_try_init(|| {
+        process::watch_for_fork();
+        let divert = || shielded(report::divert_this_thread);
+        let handle = start("dlock", Builder::new_current_thread().on_thread_unpark(divert))?;
+        handle.spawn(async move {
+            IS_KEEPER.set(true);
+            divert();
+        });
         Ok(handle)
+    })
+}
+
+/// Builds `runtime`, and runs it for good on a new thread.
+pub(crate) fn start(name: &str, runtime: &mut Builder) -> Result<Handle, StoreError> {
+    let fail = |error| StoreError::unavailable(format!("can't start the {name} thread: {error}"));
+    let runtime = runtime.enable_all().build().map_err(fail)?;
+    let handle = runtime.handle().clone();
+    // The runtime's timers call wakers, which may be the program's and may panic.
+    let run = move || {
+        loop {
+            shielded(|| runtime.block_on(future::pending()));
+        }
     };
-    HANDLE
-        .get_or_try_init(start)
-        .map_err(|error| StoreError::unavailable(format!("can't start dlock's thread: {error}")))
+    thread::Builder::new().name(name.into()).spawn(run).map_err(fail)?;
+    Ok(handle)
+}
+
+/// Whether this is dlock's thread.
+pub(crate) fn is_current() -> bool {
+    IS_KEEPER.get()
+}
+
+/// Runs `task` to its end, and starts it again whenever it panics.
+pub(crate) async fn supervise<F: Future>(name: &'static str, mut task: impl FnMut() -> F) {
+    while AssertUnwindSafe(task()).catch_unwind().await.is_err() {
+        log!(error, "the {name} task panicked, and starts again");
+        tokio::time::sleep(Duration::from_millis(20)).await;
+    }
 }
 
 /// Runs `work` on that thread for at most `limit`, or until this future is dropped.
@@ -44,6 +82,7 @@ pub(crate) async fn run_for<T: Send + 'static>(
     limit: Duration,
     work: impl Future<Output = Result<T, StoreError>> + Send + 'static,
 ) -> Result<T, StoreError> {
+    runtime()?;
     if placement == Placement::Inline { work.await } else { run(limit, work).await }
 }
 
@@ -59,5 +98,19 @@ pub(crate) struct Task<T = ()>(pub(crate) JoinHandle<T>);
 impl<T> Drop for Task<T> {
     fn drop(&mut self) {
         self.0.abort();
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    #[tokio::test]
+    async fn a_task_that_panics_starts_again_until_it_ends() {
+        let mut starts = 0;
+        let task = || {
+            starts += 1;
+            async move { assert!(starts > 2, "a planted panic") }
+        };
+        super::supervise("test", task).await;
+        assert_eq!(starts, 3);
     }
 }

@@ -18,7 +18,7 @@ impl Key {
     /// The most bytes in a key.
     pub const MAX_LEN: usize = 1024;
 
-    /// The key that `text` displays as.
+    /// The key that `text` displays as. If its `Display` fails, the key is empty.
     pub fn new(text: impl fmt::Display) -> Self {
         Self::formatted(format_args!("{text}"))
     }
@@ -26,8 +26,8 @@ impl Key {
     #[inline]
     pub(crate) fn formatted(text: fmt::Arguments<'_>) -> Self {
         let mut key = SmolStrBuilder::new();
-        key.write_fmt(text).expect("as for `format!`, a `Display` must not fail by itself");
-        Self(key.finish())
+        // Half a key would be another lock's, and an empty one is refused.
+        Self(key.write_fmt(text).map(|()| key.finish()).unwrap_or_default())
     }
 
     /// The key's text.
@@ -41,7 +41,7 @@ impl Key {
     #[inline]
     pub(crate) fn fault(&self) -> Option<String> {
         match self.len() {
-            0 => Some("the key is empty; give it at least one character".to_owned()),
+            0 => Some("the key is empty, or its `Display` failed; give it some text".to_owned()),
             1..=Self::MAX_LEN => None,
             len => Some(format!(
                 "the key is {len} bytes long and the limit is {}; shorten or hash it",

@@ -32,7 +32,7 @@ mod imp {
     use metrics::{Key, Label, Level, Metadata, with_recorder};
 
     use super::Outcome;
-    use crate::site::Facts;
+    use crate::{report::shielded, site::Facts};
 
     const METADATA: Metadata<'static> = Metadata::new("dlock", Level::INFO, None);
 
@@ -63,11 +63,11 @@ mod imp {
         }
 
         pub(crate) fn waited(&self, time: Duration) {
-            with_recorder(|to| to.register_histogram(&self.wait, &METADATA)).record(time);
+            measure(&self.wait, time);
         }
 
         pub(crate) fn held(&self, time: Duration) {
-            with_recorder(|to| to.register_histogram(&self.hold, &METADATA)).record(time);
+            measure(&self.hold, time);
         }
 
         pub(crate) fn ended(&self, outcome: Outcome) {
@@ -79,8 +79,12 @@ mod imp {
         }
     }
 
+    fn measure(key: &Key, time: Duration) {
+        shielded(|| with_recorder(|to| to.register_histogram(key, &METADATA)).record(time));
+    }
+
     fn count(key: &Key) {
-        with_recorder(|to| to.register_counter(key, &METADATA)).increment(1);
+        shielded(|| with_recorder(|to| to.register_counter(key, &METADATA)).increment(1));
     }
 }
 

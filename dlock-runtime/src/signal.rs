@@ -3,7 +3,7 @@
 use once_cell::race::OnceBox;
 use tokio::sync::{Notify, futures::Notified};
 
-use crate::{Loss, key::Key};
+use crate::{Loss, key::Key, report::shielded};
 
 /// What ended a lease, and on which key if only one is to blame.
 #[derive(Clone, Debug)]
@@ -15,7 +15,7 @@ pub(crate) struct Ending {
 impl Ending {
     /// Whether the body stops even under `on_lost = "finish"`.
     pub(crate) fn is_firm(&self) -> bool {
-        matches!(self.loss, Loss::MaxHold | Loss::Shutdown | Loss::Released)
+        matches!(self.loss, Loss::MaxHold | Loss::Shutdown | Loss::Released | Loss::Forked)
     }
 
     /// The first of two endings, unless only the second is firm.
@@ -63,7 +63,7 @@ impl Signal {
     }
 
     pub(crate) fn wake(&self) {
-        self.notify.notify_waiters();
+        shielded(|| self.notify.notify_waiters());
     }
 
     pub(crate) fn raise(&self, loss: Loss) {

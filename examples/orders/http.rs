@@ -51,10 +51,10 @@ impl IntoResponse for Error {
         eprintln!("{self:?}");
         match self {
             Self::NoSuchOrder => (StatusCode::NOT_FOUND, "there is no such order\n"),
-            Self::Lock(LockError::Busy { .. }) => {
+            Self::Lock(error @ LockError::Busy { .. }) if error.safe_to_retry() => {
                 (StatusCode::CONFLICT, "the order is being shipped\n")
             }
-            Self::Lock(error) if !error.body_ran() => {
+            Self::Lock(error) if error.safe_to_retry() => {
                 (StatusCode::SERVICE_UNAVAILABLE, "nothing was done; try again\n")
             }
             Self::Lock(_) | Self::Database(_) => {

@@ -48,6 +48,13 @@ macro_rules! suite {
                 on_busy_answers_only_while_another_holds_the_key,
                 namespaces_share_nothing,
             }
+            exit {
+                a_main_that_ends_in_the_middle_of_a_body_frees_its_key if processes,
+                an_exit_just_after_a_call_is_dropped_frees_its_key if processes,
+                shutdown_stores_a_min_hold_that_an_outage_held_up if server,
+                an_exit_stores_a_min_hold_that_a_short_outage_held_up if server,
+                a_forked_child_has_no_part_in_its_parents_locks if processes,
+            }
             fairness {
                 waiters_are_served_in_arrival_order if queue,
                 a_holder_that_comes_straight_back_goes_behind_the_waiters if queue,
@@ -72,6 +79,7 @@ macro_rules! suite {
             }
             leader {
                 shutdown_hands_over_at_once_and_others_can_ask_who_leads,
+                a_leader_that_listens_for_the_shutdown_gets_the_grace,
                 a_leader_that_loses_its_lease_campaigns_again,
                 a_killed_leader_is_replaced if processes,
             }
@@ -113,6 +121,7 @@ macro_rules! suite {
                 an_outage_gives_unavailable_and_the_client_recovers,
                 a_call_that_may_wait_outlasts_an_outage,
                 nothing_hangs_on_a_frozen_store if server,
+                timeout_bounds_a_call_and_its_release,
             }
             permits {
                 no_more_than_n_are_ever_inside if queue,
@@ -139,6 +148,7 @@ macro_rules! suite {
             }
             renewal {
                 a_blocked_runtime_loses_no_lock,
+                a_holder_needs_no_new_connection if server,
                 an_outage_of_under_a_third_of_ttl_loses_no_lock,
                 renewals_go_on_after_one_has_failed if server,
                 a_holder_outlives_connections_that_go_silent if server,
@@ -150,6 +160,21 @@ macro_rules! suite {
                 neither_readers_nor_writers_starve if queue,
                 a_killed_reader_frees_its_share if processes,
                 a_cut_off_reader_stops_before_a_writer_starts if server,
+            }
+            try_once {
+                one_of_three_writers_wins if server,
+                a_reader_or_a_writer_wins if server,
+                one_of_three_calls_for_several_keys_wins if server,
+            }
+            unpolled {
+                a_grant_that_is_not_collected_goes_back_and_its_call_queues_again,
+                a_call_parked_between_two_keys_gives_the_first_back,
+            }
+            user_code {
+                observers_that_panic_cost_no_lock if server,
+                observers_that_block_cost_no_lock if server,
+                a_credentials_callback_that_panics_and_then_blocks_costs_no_lock if server,
+                a_campaign_outlasts_a_login_that_is_refused_for_a_while if password,
             }
             waking {
                 a_busy_client_starves_nobody if queue,

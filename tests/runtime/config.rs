@@ -1,4 +1,6 @@
-use dlock_runtime::{BackendConfig, Config, Lock, LockError, configure};
+use std::time::Duration;
+
+use dlock_runtime::{BackendConfig, Config, Credentials, Lock, LockError, configure};
 use serde_json::json;
 
 async fn refusal(config: Config) -> String {
@@ -44,7 +46,8 @@ async fn defaults_aliases_and_fallbacks_serve_names() {
 #[tokio::test]
 async fn case_and_spaces_do_not_split_a_lock() {
     let clean = configure().namespace("shop").backend("main", "memory://typed");
-    let typed = configure().namespace(" Shop\r\n").backend(" MAIN ", " Memory://Typed\r\n");
+    let typed =
+        configure().namespace(" Shop\r\n").backend(" MAIN ", " Memory://Typed?TimeOut = 1S\r\n");
     let (clean, typed) = (clean.connect().await.unwrap(), typed.connect().await.unwrap());
     let _held = Lock::new("k").registry(&clean).acquire().await.unwrap();
     let rival = Lock::new("k").registry(&typed).backend("Main ").wait(Default::default());
@@ -62,6 +65,10 @@ async fn wrong_settings_name_their_cause() {
         (memory().namespace("a/b"), "namespace"),
         (configure().backend("a", "etcd://host"), "no backend has the scheme etcd://"),
         (configure().backend("a", BackendConfig::new("memory://").table("t")), "are for SQL"),
+        (configure().backend("a", "memory://?timeout=0s"), "from 10ms to 1h"),
+        (configure().backend("a", "memory://?timeout=5"), "such as timeout=2s"),
+        (configure().backend("a", "memory://?timeout=1s&timeout=2s"), "given twice"),
+        (configure().backend("a", BackendConfig::new("memory://").timeout(Duration::MAX)), "1h"),
     ] {
         let error = refusal(config).await;
         assert!(error.contains(cause), "{error}");
@@ -90,7 +97,7 @@ async fn a_misplaced_password_is_never_shown() {
 async fn settings_deserialise_and_refuse_unknown_fields() {
     let settings = json!({
         "namespace": "Shop",
-        "backends": { "a": "memory://", "b": { "url": "memory://b" } },
+        "backends": { "a": "memory://", "b": { "url": "memory://b", "timeout": "500ms" } },
         "default": "b",
         "aliases": { "c": "a" },
         "unused": ["d"],
@@ -101,4 +108,22 @@ async fn settings_deserialise_and_refuse_unknown_fields() {
 
     let typo = json!({ "backends": { "a": { "url": "memory://", "tabel": "t" } } });
     assert!(serde_json::from_value::<Config>(typo).unwrap_err().to_string().contains("tabel"));
+}
+
+#[tokio::test]
+async fn names_share_a_backend_only_if_they_share_their_callback() {
+    let login = |user: &'static str| {
+        let fetch = move || async move { Ok::<_, LockError>(Credentials::new(user, "secret")) };
+        BackendConfig::new("memory://").credentials(fetch)
+    };
+    let reader = login("reader");
+    let config = configure().backend("a", reader.clone()).backend("b", reader);
+    let registry = config.backend("c", login("writer")).connect().await.unwrap();
+    let _held = Lock::new("k").registry(&registry).backend("a").acquire().await.unwrap();
+    for (name, holders) in [("b", 1), ("c", 0)] {
+        assert_eq!(
+            registry.backend(name).unwrap().inspect("k").await.unwrap().holders.len(),
+            holders
+        );
+    }
 }

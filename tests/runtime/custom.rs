@@ -1,8 +1,8 @@
-//! The driver, against a store of the test's own that is slow in chosen ways.
+//! The driver, against a store of the test's own that is slow or faulty in chosen ways.
 
-use std::{future::pending, sync::Arc, time::Duration};
+use std::{future::pending, sync::Arc, thread, time::Duration};
 
-use dlock_runtime::{BackendConfig, Lock, LockError, Mode, Registry, configure, store::*};
+use dlock_runtime::{BackendConfig, Lock, LockError, Mode, Registry, Tls, configure, store::*};
 use futures_util::future::join_all;
 use tokio::time::{sleep, timeout};
 
@@ -10,7 +10,12 @@ use crate::SECOND;
 
 const PATIENCE: Duration = Duration::from_secs(20);
 
-/// Grants the key `free`, and queues all others behind a stranger. Takes `delay` per request.
+/// Takes `delay` per request, and queues a claim behind a stranger unless its key is one of these:
+///
+/// - `free` is granted.
+/// - `overflow` is granted with a ticket that is too high.
+/// - `panic` makes the link panic.
+/// - `full` is granted, except to dlock's thread, as if the server took no further connection.
 #[derive(Clone)]
 struct Slow {
     delay: Duration,
@@ -69,11 +74,19 @@ impl Link for Slow {
         sleep(self.delay).await;
         let id = ClaimId::from_u128(0);
         let stranger = Claim { id, ticket: 1, mode: Mode::Exclusive, owner: None, left: None };
-        let answer = |request: &Request| match request.action {
-            Action::Remove { .. } => Answer::Gone,
-            _ => {
-                let front = (request.key.as_str() != "free").then(|| [stranger.clone()].into());
-                Answer::Live(Live { ticket: 2, lease: request.ttl, front, trust: None })
+        let answer = |request: &Request| {
+            let live = |ticket, front| {
+                Answer::Live(Live { ticket, lease: request.ttl, front, trust: None })
+            };
+            match request.key.as_str() {
+                _ if matches!(request.action, Action::Remove { .. }) => Answer::Gone,
+                "full" if thread::current().name() == Some("dlock") => {
+                    Answer::Failed(StoreError::unavailable("too many connections"))
+                }
+                "free" | "full" => live(2, None),
+                "overflow" => live(1 << 54, None),
+                "panic" => panic!("a planted panic"),
+                _ => live(2, Some([stranger.clone()].into())),
             }
         };
         Ok(batch.iter().map(answer).collect())
@@ -138,4 +151,52 @@ fn a_call_that_outlives_its_first_runtime_goes_on() {
     });
     drop(first);
     runtime().block_on(call).unwrap();
+}
+
+#[tokio::test]
+async fn a_ticket_that_fits_no_token_is_an_error() {
+    let registry = connect(Duration::ZERO).await;
+    let error = Lock::new("overflow").registry(&registry).acquire().await.unwrap_err();
+    assert!(matches!(error, LockError::Config { reason, .. } if reason.contains("2^53")));
+}
+
+#[tokio::test]
+async fn a_link_that_panics_is_an_outage() {
+    let registry = connect_from(Placement::Caller, Duration::ZERO).await;
+    let lock = |key| Lock::new(key).registry(&registry).wait(Duration::ZERO).run(async |_| ());
+    for _ in 0..2 {
+        lock("free").await.unwrap();
+        assert!(matches!(lock("panic").await, Err(LockError::Unavailable { .. })));
+    }
+}
+
+#[tokio::test]
+async fn a_renewal_goes_over_the_callers_link_if_no_other_works() {
+    let registry = connect_from(Placement::Caller, Duration::ZERO).await;
+    let lock = Lock::new("full").registry(&registry).ttl(2 * SECOND);
+    lock.run(|_| sleep(3 * SECOND)).await.unwrap();
+}
+
+#[tokio::test]
+async fn a_long_timeout_lets_a_slow_store_answer_a_call_that_tries_once() {
+    let store = Slow { delay: 3 * SECOND, placement: Placement::Caller, alive: Arc::default() };
+    let config = configure().backend("slow", BackendConfig::custom(store).timeout(PATIENCE));
+    let lock = Lock::new("free").registry(&config.connect().await.unwrap());
+    drop(lock.wait(Duration::ZERO).acquire().await.unwrap());
+}
+
+#[tokio::test]
+async fn a_custom_store_sees_its_tls_setting() {
+    struct ShowsTls;
+
+    #[async_trait]
+    impl Connect for ShowsTls {
+        async fn connect(&self, setup: Setup) -> Result<Arc<dyn Store>, StoreError> {
+            Err(StoreError::config(format_args!("{:?}", setup.tls())))
+        }
+    }
+
+    let store = BackendConfig::custom(ShowsTls).tls(Tls::new().ca("shop.crt"));
+    let error = configure().backend("a", store).connect().await.unwrap_err();
+    assert!(error.to_string().contains("shop.crt"), "{error}");
 }

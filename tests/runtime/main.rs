@@ -7,7 +7,9 @@ mod limits;
 mod memory;
 mod observe;
 mod reentry;
+mod retry;
 mod shutdown;
+mod user_code;
 
 use std::{
     sync::atomic::{AtomicUsize, Ordering::SeqCst},

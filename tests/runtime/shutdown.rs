@@ -32,3 +32,46 @@ async fn the_end_of_grace_cancels_bodies_and_frees_only_what_stopped() {
     assert!(is_free(&registry, "body").await);
     assert!(!guard.lease().is_held() && !is_free(&registry, "guard").await);
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_running_body_waits_for_and_takes_new_keys_during_the_grace() {
+    let (registry, memory) = connect().await;
+    let rival = memory.hold("stock");
+    let order = Lock::new("order").registry(&registry).run(async |lease| {
+        let stock = Lock::new("stock").run(async |_| ());
+        let freed = async {
+            lease.stopping().await;
+            sleep(SECOND).await;
+            drop(rival);
+        };
+        tokio::join!(stock, freed).0?;
+        Lock::new("ledger").run(async |_| ()).await
+    });
+    let (order, ()) = tokio::join!(biased; order, registry.shutdown(20 * SECOND));
+    assert_eq!(order, Ok(Ok(())));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_leader_that_listens_and_goes_on_is_stopped_at_the_end_of_the_grace() {
+    let (registry, _) = connect().await;
+    let leader = Lock::new("k").registry(&registry).lead(async |_| {
+        // A nested call listens on the leader's behalf.
+        Lock::new("k").run(async |lease| lease.stopping().await).await.unwrap();
+        pending::<()>().await;
+    });
+    let start = Instant::now();
+    let (leader, ()) = tokio::join!(biased; leader, registry.shutdown(20 * SECOND));
+    assert_eq!((loss(leader), start.elapsed()), (Loss::Shutdown, 20 * SECOND));
+}
+
+#[tokio::test(start_paused = true)]
+async fn only_a_min_hold_makes_shutdown_outwait_the_timeout() {
+    for (min_hold, waits) in [(None, 2..3), (Some(3600 * SECOND), 25..30)] {
+        let (registry, memory) = connect().await;
+        let lock = min_hold.into_iter().fold(Lock::new("k").registry(&registry), Lock::min_hold);
+        lock.run(async |_| memory.set_unavailable(true)).await.unwrap();
+        let start = Instant::now();
+        registry.shutdown(SECOND).await;
+        assert!(waits.contains(&start.elapsed().as_secs()), "{:?}", start.elapsed());
+    }
+}

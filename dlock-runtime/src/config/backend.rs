@@ -1,22 +1,27 @@
 //! One backend's settings.
 
-use std::{any::Any, error::Error, fmt, sync::Arc};
+use std::{any::Any, error::Error, fmt, ops::RangeInclusive, sync::Arc, time::Duration};
 
 use super::{Credentials, Tls, credentials::Provider};
 use crate::store::{Connect, StoreError};
 
+const TIMEOUTS: RangeInclusive<Duration> = Duration::from_millis(10)..=Duration::from_secs(3600);
+
 /// Where a backend is and how to reach it. A URL converts into one.
 ///
 /// With the `serde` feature it deserialises from a URL, or from a table with `url` and any of
-/// `tls`, `table` and `create_tables`. Its `Debug` output shows only the URL's scheme.
+/// `timeout`, `tls`, `table` and `create_tables`. Its `Debug` output shows only the URL's scheme.
 #[derive(Clone, Default)]
 pub struct BackendConfig {
     pub(crate) url: String,
+    pub(crate) timeout: Option<Duration>,
     pub(crate) tls: Option<Tls>,
     pub(crate) table: Option<String>,
     pub(crate) create_tables: Option<bool>,
     pub(crate) credentials: Option<Provider>,
     pub(crate) pool: Option<Arc<dyn Any + Send + Sync>>,
+    /// The address of what the clones of that pool share.
+    pub(super) pool_identity: usize,
     pub(crate) custom: Option<Arc<dyn Connect>>,
 }
 
@@ -36,6 +41,16 @@ impl BackendConfig {
         Self { custom: Some(Arc::new(connect)), ..Self::default() }
     }
 
+    /// How long the store may take to answer: 10 ms to an hour. In a URL it is `?timeout=500ms`.
+    ///
+    /// A call gives up within the longer of this and its `wait`, and a release adds at most this
+    /// much. The default is 2 seconds; 2.5 on Redlock, 4 on SQLite and 5 on ZooKeeper.
+    #[must_use]
+    pub fn timeout(mut self, timeout: Duration) -> Self {
+        self.timeout = Some(timeout);
+        self
+    }
+
     /// Connects over TLS, verifying the server. Needs the `tls` feature.
     #[must_use]
     pub fn tls(mut self, tls: Tls) -> Self {
@@ -44,7 +59,9 @@ impl BackendConfig {
     }
 
     /// Asks `fetch` for a user and password before each new connection, in place of the URL's.
-    /// It may run on any runtime, dlock's included, so it must not block.
+    ///
+    /// It runs on a thread and a tokio runtime that are kept for callbacks. If it has not answered
+    /// after half a second, its last answer is used until it does.
     #[must_use]
     pub fn credentials<F, Fut, E>(mut self, fetch: F) -> Self
     where
@@ -75,6 +92,7 @@ impl BackendConfig {
     #[cfg(any(feature = "postgres", feature = "mysql"))]
     #[must_use]
     pub fn pool<DB: sqlx::Database>(mut self, pool: sqlx::Pool<DB>) -> Self {
+        self.pool_identity = std::ptr::from_ref(pool.options()).addr();
         self.pool = Some(Arc::new(pool));
         self
     }
@@ -103,18 +121,52 @@ impl BackendConfig {
         }
     }
 
-    /// Whether both describe one store in one way. Callbacks and pools can't be compared, so only
-    /// their presence counts.
-    pub(crate) fn same_as(&self, other: &Self) -> bool {
-        let same_custom = match (&self.custom, &other.custom) {
-            (Some(a), Some(b)) => Arc::ptr_eq(a, b),
-            (a, b) => a.is_none() && b.is_none(),
+    /// Moves the URL's `timeout` option, which every scheme has, to its field, and checks that.
+    pub(crate) fn read_timeout(mut self) -> Result<Self, StoreError> {
+        let wrong = || {
+            StoreError::config("`timeout` must be a duration from 10ms to 1h, such as timeout=2s")
         };
-        same_custom
+        let url = std::mem::take(&mut self.url);
+        let (place, query) = url.split_once('?').unwrap_or((&url, ""));
+        let mut others = Vec::new();
+        for option in query.split('&') {
+            let decoded = form_urlencoded::parse(option.as_bytes()).next();
+            let Some((_, value)) =
+                decoded.filter(|(name, _)| name.trim().eq_ignore_ascii_case("timeout"))
+            else {
+                others.push(option);
+                continue;
+            };
+            let timeout = humantime::parse_duration(&value.to_lowercase()).map_err(|_| wrong())?;
+            if self.timeout.replace(timeout).is_some() {
+                return Err(StoreError::config("`timeout` is given twice; keep one"));
+            }
+        }
+        let others = others.join("&");
+        self.url = if others.is_empty() { place.to_owned() } else { format!("{place}?{others}") };
+        match self.timeout {
+            Some(timeout) if !TIMEOUTS.contains(&timeout) => Err(wrong()),
+            _ => Ok(self),
+        }
+    }
+
+    /// The deadline for a step that usually gets `usual`. A short `timeout` hurries only callers:
+    /// it must not keep a slow login or a renewal from ever finishing.
+    pub(crate) fn deadline(&self, usual: Duration) -> Duration {
+        usual.max(self.timeout.unwrap_or_default())
+    }
+
+    /// Whether both reach one store in one way, so that they can share their locks.
+    pub(crate) fn same_store(&self, other: &Self) -> bool {
+        let custom = |config: &Self| config.custom.as_ref().map(|it| Arc::as_ptr(it).addr());
+        custom(self) == custom(other)
             && (&self.url, &self.tls, &self.table) == (&other.url, &other.tls, &other.table)
-            && self.create_tables == other.create_tables
-            && self.credentials.is_some() == other.credentials.is_some()
-            && self.pool.is_some() == other.pool.is_some()
+            && (self.timeout, self.create_tables) == (other.timeout, other.create_tables)
+            && self.credentials == other.credentials
+    }
+
+    pub(crate) fn same_as(&self, other: &Self) -> bool {
+        self.same_store(other) && self.pool_identity == other.pool_identity
     }
 }
 

@@ -1,10 +1,25 @@
 //! Passwords that change while a program runs.
 
-use std::{error::Error, fmt, sync::Arc};
+use std::{any::TypeId, error::Error, fmt, sync::Arc, time::Duration};
 
-use futures_util::future::BoxFuture;
+use futures_util::{FutureExt, future::BoxFuture};
+use once_cell::sync::OnceCell;
+use parking_lot::Mutex;
+use tokio::{
+    runtime::{Builder, Handle},
+    sync::watch,
+    time::timeout,
+};
 
-use crate::store::StoreError;
+use crate::{
+    keeper,
+    store::{Moment, StoreError},
+};
+
+/// How long a connection waits for the callback, if there is an earlier answer to use instead.
+const SLOW: Duration = Duration::from_millis(500);
+/// How long the callback gets before it is called anew.
+const HUNG: Duration = Duration::from_secs(30);
 
 /// A user and password. `Debug` hides the password.
 #[derive(Clone, PartialEq, Eq)]
@@ -33,27 +48,92 @@ impl fmt::Debug for Credentials {
     }
 }
 
-type Fetching = BoxFuture<'static, Result<Credentials, Box<dyn Error + Send + Sync>>>;
+/// The credentials, or why there are none.
+type Fetched = Result<Credentials, String>;
 
-/// The user's callback, with its types erased.
+/// The program's callback, kept from harming a renewal: it runs on a thread of its own, one call at
+/// a time, and is waited for only briefly.
 #[derive(Clone)]
-pub(crate) struct Provider(Arc<dyn Fn() -> Fetching + Send + Sync>);
+pub(crate) struct Provider {
+    callback: Arc<dyn Fn() -> BoxFuture<'static, Fetched> + Send + Sync>,
+    /// The callback's type, if it captures nothing and so has only one value.
+    function: Option<TypeId>,
+    state: Arc<Mutex<State>>,
+}
+
+#[derive(Default)]
+struct State {
+    last: Option<Credentials>,
+    call: Option<Call>,
+}
+
+/// One call of the callback. Its channel closes when it has ended.
+#[derive(Clone)]
+struct Call {
+    began: Moment,
+    answer: watch::Receiver<Option<Fetched>>,
+}
 
 impl Provider {
-    pub(super) fn new<Fut, E>(fetch: impl Fn() -> Fut + Send + Sync + 'static) -> Self
+    pub(super) fn new<F, Fut, E>(fetch: F) -> Self
     where
+        F: Fn() -> Fut + Send + Sync + 'static,
         Fut: Future<Output = Result<Credentials, E>> + Send + 'static,
         E: Into<Box<dyn Error + Send + Sync>>,
     {
-        Self(Arc::new(move || {
-            let fetching = fetch();
-            Box::pin(async move { fetching.await.map_err(Into::into) })
-        }))
+        let in_words = |fetched: Result<_, E>| fetched.map_err(|error| error.into().to_string());
+        Self {
+            callback: Arc::new(move || fetch().map(in_words).boxed()),
+            function: (size_of::<F>() == 0).then(TypeId::of::<F>),
+            state: Arc::default(),
+        }
     }
 
     pub(super) async fn fetch(&self) -> Result<Credentials, StoreError> {
-        self.0().await.map_err(|error| {
-            StoreError::unavailable(format_args!("the credentials callback failed: {error}"))
+        let (Call { began, mut answer }, last) = {
+            let mut state = self.state.lock();
+            let under_way = |call: &Call| {
+                call.answer.has_changed().is_ok() && Moment::now() < call.began + HUNG
+            };
+            let call = state.call.take().filter(under_way).map_or_else(|| self.call(), Ok)?;
+            (state.call.insert(call).clone(), state.last.clone())
+        };
+        let answer = async {
+            let answer = answer.wait_for(Option::is_some).await.ok().and_then(|it| it.clone());
+            answer.unwrap_or_else(|| Err("it panicked".into()))
+        };
+        let fetched = match last {
+            Some(last) => {
+                timeout((began + SLOW).since(Moment::now()), answer).await.unwrap_or(Ok(last))
+            }
+            None => answer.await,
+        };
+        fetched.map_err(|why| {
+            StoreError::unavailable(format_args!("the credentials callback failed: {why}"))
         })
+    }
+
+    fn call(&self) -> Result<Call, StoreError> {
+        static RUNTIME: OnceCell<Handle> = OnceCell::new();
+        let runtime = RUNTIME
+            .get_or_try_init(|| keeper::start("dlock-login", &mut Builder::new_current_thread()))?;
+        let (Self { callback, state, .. }, (sender, answer)) = (self.clone(), watch::channel(None));
+        runtime.spawn_blocking(move || {
+            let fetched = runtime.block_on(timeout(HUNG, callback()));
+            let fetched = fetched.unwrap_or_else(|_| Err(format!("no answer within {HUNG:?}")));
+            if let Ok(credentials) = &fetched {
+                state.lock().last = Some(credentials.clone());
+            }
+            sender.send_replace(Some(fetched));
+        });
+        Ok(Call { began: Moment::now(), answer })
+    }
+}
+
+/// Two closures may differ in what they have captured, so only clones and plain functions match.
+impl PartialEq for Provider {
+    fn eq(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.state, &other.state)
+            || self.function.is_some() && self.function == other.function
     }
 }

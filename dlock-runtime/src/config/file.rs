@@ -27,6 +27,7 @@ struct Backends(Vec<(String, BackendConfig)>);
 #[serde(deny_unknown_fields)]
 struct BackendTable {
     url: String,
+    timeout: Option<String>,
     tls: Option<Tls>,
     table: Option<String>,
     create_tables: Option<bool>,
@@ -87,9 +88,13 @@ impl<'de> Deserialize<'de> for BackendConfig {
             }
 
             fn visit_map<A: MapAccess<'de>>(self, map: A) -> Result<BackendConfig, A::Error> {
-                let BackendTable { url, tls, table, create_tables } =
+                let BackendTable { url, timeout, tls, table, create_tables } =
                     BackendTable::deserialize(MapAccessDeserializer::new(map))?;
-                Ok(BackendConfig { tls, table, create_tables, ..BackendConfig::new(url) })
+                let timeout = timeout.map(|text| humantime::parse_duration(&text.to_lowercase()));
+                let timeout = timeout.transpose().map_err(|_| {
+                    de::Error::custom(r#"`timeout` must be a duration, such as "500ms""#)
+                })?;
+                Ok(BackendConfig { timeout, tls, table, create_tables, ..BackendConfig::new(url) })
             }
         }
 

@@ -5,7 +5,7 @@ use std::{num::NonZeroU32, sync::Arc, time::Duration};
 use foldhash::HashMap;
 
 use super::{
-    Refusal, Terms,
+    PASS_BITS, Refusal, Terms,
     claim::{Claim, Lease, Phase, Serial},
     lane::Route,
     state::State,
@@ -13,6 +13,7 @@ use super::{
 };
 use crate::{
     Loss,
+    report::log,
     site::Source,
     store::{
         self, Action, Answer, Front, Key, Live, Mode, Moment, Owner, Request, StoreError,
@@ -22,6 +23,9 @@ use crate::{
 
 /// How often a waiter asks, in case a wake-up was lost.
 const POLL: Duration = Duration::from_millis(750);
+
+/// A ticket is below this, so that its tokens fit an `i64`.
+const TICKETS: u64 = 1 << (63 - PASS_BITS);
 
 /// What a front means for the claims behind it.
 struct Outlook {
@@ -101,7 +105,9 @@ impl State {
                 self.forget(serial);
                 return None;
             }
-            claim.terms.site.meters().renewed(matches!(answer, Answer::Live(_)));
+            if cfg!(feature = "metrics") {
+                self.effects.renewals.push((claim.terms.site, matches!(answer, Answer::Live(_))));
+            }
         }
         match (claim.phase, &request.action, answer) {
             (Phase::Leaving | Phase::Left, action, answer) => {
@@ -111,6 +117,10 @@ impl State {
             (Phase::Asking, Action::Append { .. }, answer)
             | (Phase::Waiting, Action::Wait { .. }, answer)
             | (Phase::Held, Action::Renew { .. }, answer) => match answer {
+                Answer::Live(live) if live.ticket >= TICKETS => {
+                    let why = "the store's tickets have reached 2^53, and no longer fit a token";
+                    self.failed(serial, StoreError::permanent(why), route);
+                }
                 Answer::Live(live) => return self.live(serial, live, sent, route),
                 Answer::Refused(holder) => self.refused(serial, holder, route),
                 Answer::Gone => self.discard(serial, Loss::Gone, route),
@@ -176,13 +186,13 @@ impl State {
                 "this call has `permits = {mine}` and the key's holders have {theirs}; use one \
                  number everywhere"
             ));
-            self.refuse(line, &Refusal::Store(error), Moment::NEVER, route);
+            self.refuse(line, &Refusal::Store(error), |_| true, route);
         } else if claim.terms.queue {
             let poll = claim.lease.from + POLL.min(claim.lease.length / 3);
             self.schedule(serial, poll.min(self.now + outlook.expiry));
             self.stall(line, busy);
         } else {
-            self.refuse(line, &busy, Moment::NEVER, route);
+            self.refuse(line, &busy, |_| true, route);
         }
     }
 
@@ -194,7 +204,7 @@ impl State {
             claim.sent = None;
         }
         if !claim.terms.queue {
-            return self.refuse(line, &Refusal::Busy(holder), Moment::NEVER, route);
+            return self.refuse(line, &Refusal::Busy(holder), |_| true, route);
         }
         // The next try has a new id, so that nothing left of this one can be taken for it.
         let (key, failures) = (claim.key.clone(), claim.failures.saturating_add(1));
@@ -230,6 +240,7 @@ impl State {
         self.back_off(serial);
         let claim = self.claims.get(&serial).filter(|claim| claim.phase != Phase::Held);
         let Some(line) = claim.and_then(|claim| claim.line) else { return };
+        let error = error.after_start_up();
         let hopeless_until = match error.kind() {
             StoreErrorKind::Unavailable => None,
             StoreErrorKind::Recovering(left) => Some(self.now + left),
@@ -238,7 +249,7 @@ impl State {
         let refusal = Refusal::Store(error);
         self.stall(line, refusal.clone());
         if let Some(horizon) = hopeless_until {
-            self.refuse(line, &refusal, horizon, route);
+            self.refuse(line, &refusal, |seat| seat.deadline <= horizon, route);
         }
     }
 
@@ -248,6 +259,7 @@ impl State {
             (Action::Append { .. }, Answer::Refused(_)) if !claim.doubtful => self.forget(serial),
             (Action::Append { .. }, _) => self.send(serial, route),
             (Action::Remove { .. }, Answer::Gone) => {
+                claim.failures = 0;
                 if std::mem::take(&mut claim.doubtful) && claim.keep.is_none() {
                     self.settle(serial);
                     self.schedule(serial, self.now + REPEAT);
@@ -282,6 +294,7 @@ impl State {
             renew: false,
             hand_off: false,
             standing: false,
+            nested: false,
         };
         let mut claim = Claim::new(request.key.clone(), terms, None, self.now);
         (claim.sent, claim.doubtful) = (Some(self.now), matches!(answer, Answer::Failed(_)));
@@ -291,18 +304,17 @@ impl State {
 
     fn log_outage(&mut self, answers: &[Answer]) {
         let failure = answers.iter().find_map(|answer| match answer {
-            Answer::Failed(error) => Some(error),
+            Answer::Failed(error) if !error.is_permanent() => Some(error.clone().after_start_up()),
             _ => None,
         });
-        let backend = &self.name;
-        match (self.failure.is_some(), failure) {
-            (false, Some(error)) => {
-                tracing::warn!(target: "dlock", backend, "store failed: {error}")
+        if self.failure.is_some() != failure.is_some() {
+            let backend = self.name.clone();
+            match failure.clone() {
+                Some(error) => log!(warn, backend, "store failed: {error}"),
+                None => log!(info, backend, "store answers again"),
             }
-            (true, None) => tracing::info!(target: "dlock", backend, "store answers again"),
-            _ => {}
         }
-        self.failure = failure.cloned();
+        self.failure = failure;
     }
 }
 

@@ -9,6 +9,7 @@ use super::{
 };
 use crate::{
     Loss,
+    report::log,
     signal::Ending,
     store::{Action, ClaimId, Key, Mode, Moment, Request, Ticket, Trust},
 };
@@ -31,7 +32,7 @@ pub(super) enum Phase {
     /// Its lease has ended, but its call may still be running. It stays until that stops or the
     /// store would expire it.
     Lost,
-    /// Its removal has had no answer.
+    /// Its caller waits for its removal to be answered.
     Leaving,
     /// Its removal was tried. It is tried again until that is known to be final.
     Left,
@@ -58,6 +59,10 @@ pub(super) struct Claim {
 
     /// The lane whose next batch will carry its request.
     pub(super) queued: Option<LaneId>,
+    /// Whether its last request went from dlock's thread.
+    pub(super) from_keeper: bool,
+    /// When its caller stops waiting for the answer to its append or its removal.
+    pub(super) answer_by: Moment,
     /// When a request that could extend it was last sent. `None` if the store can't have it.
     pub(super) sent: Option<Moment>,
     /// Whether a request is awaiting its answer.
@@ -142,6 +147,8 @@ impl Claim {
             keep: None,
             warned: false,
             queued: None,
+            from_keeper: false,
+            answer_by: Moment::NEVER,
             sent: None,
             unanswered: false,
             appending: false,
@@ -156,7 +163,9 @@ impl Claim {
 impl State {
     pub(super) fn new_claim(&mut self, key: Key, terms: Terms, line: usize) -> Serial {
         let serial = self.number();
-        self.claims.insert(serial, Claim::new(key, terms, Some(line), self.now));
+        let mut claim = Claim::new(key, terms, Some(line), self.now);
+        claim.answer_by = self.now + self.timeout;
+        self.claims.insert(serial, claim);
         serial
     }
 
@@ -200,17 +209,13 @@ impl State {
         let fixed = !claim.terms.renew && claim.lease.full && self.now >= claim.lease.expiry();
         let loss = if fixed && loss == Loss::Expired { Loss::NotRenewed } else { loss };
         claim.phase = Phase::Lost;
-        tracing::warn!(
-            target: "dlock",
-            key = ?claim.key,
-            backend = self.name,
-            function = claim.terms.site.facts.function,
-            "lock lost: {loss}",
-        );
+        let (key, backend) = (claim.key.clone(), self.name.clone());
+        let function = claim.terms.site.facts.function;
+        log!(warn, ?key, backend, function, "lock lost: {loss}");
         let expiry = claim.lease.expiry();
         if let Some(tenure) = claim.tenure.clone() {
             tenure.signal.set(Ending { loss, key: Some(claim.key.clone()) });
-            self.update(&tenure, |_| ());
+            self.effects.wakers.extend(tenure.waker.take());
             self.effects.lost.push(tenure);
         }
         self.schedule(serial, expiry);
@@ -245,9 +250,10 @@ impl State {
                 claim.alone &= successor.is_none();
                 claim.tenure = awaiter.cloned();
                 awaiter.inspect(|tenure| tenure.inner.lock().removals += 1);
-                self.removals += 1;
-                if !claim.appending {
-                    self.send(serial, route);
+                claim.answer_by = self.now + self.timeout;
+                match (claim.appending, claim.next) {
+                    (true, next) => self.schedule(serial, next),
+                    (false, _) => self.send(serial, route),
                 }
             }
         }
@@ -261,7 +267,6 @@ impl State {
         let Some(claim) = self.claims.get_mut(&serial) else { return };
         if claim.phase == Phase::Leaving {
             claim.phase = Phase::Left;
-            self.removals -= 1;
             if let Some(tenure) = claim.tenure.take() {
                 self.update(&tenure, |inner| inner.removals -= 1);
             }

@@ -14,7 +14,7 @@ use super::{
     state::State,
     trip::Channel,
 };
-use crate::store::{ClaimId, Moment, Placement, Request};
+use crate::store::{ClaimId, Key, Moment, Placement, Request};
 
 /// The most workers in a lane on dlock's thread, where more start while the others are stuck.
 const MOST_WORKERS: usize = 8;
@@ -68,7 +68,7 @@ pub(super) struct Lane {
     backlog: Backlog,
     workers: usize,
     idle: Vec<(u64, Waker)>,
-    /// The most recently used is last, so that a lone caller keeps to one link.
+    /// The one that worked most recently is last, so that a lone caller keeps to one link.
     channels: Vec<Channel>,
     trips: usize,
     /// Whether the last batch had one caller's requests, so that there may be none to share with.
@@ -104,25 +104,45 @@ impl State {
             };
             lane.backlog.push(serial, class);
         }
-        claim.unanswered = true;
+        (claim.unanswered, claim.from_keeper) = (true, runtime.is_none());
         let repeat = self.now + claim.patience();
         self.schedule(serial, repeat);
         self.call_worker(id, false);
     }
 
-    /// Sends a claim's request from dlock's thread, on a fresh link if the last went unanswered.
+    /// Sends a claim's request from dlock's thread. If it has just failed there, it goes over a
+    /// caller's link instead: the server may be taking no new connections.
     pub(super) fn repeat(&mut self, serial: Serial) {
         let Some(claim) = self.claims.get(&serial) else { return };
-        let (overdue, patience) = (claim.unanswered, claim.patience());
+        let patience = claim.patience();
         let lane = claim.queued.and_then(|lane| self.lanes.get(&lane));
         if lane.is_some_and(|lane| self.now < lane.last_batch + patience / 2) {
             // It is only in a backlog, and that is moving.
             return self.schedule(serial, self.now + patience);
         }
-        self.send(serial, &Route::KEEPER);
+        let failed_here = claim.from_keeper && claim.failures > 0 && !claim.unanswered;
+        let detour = failed_here.then(|| self.connected_route(&claim.key)).flatten();
+        self.resend(serial, &detour.unwrap_or(Route::KEEPER));
+    }
+
+    /// Sends a claim's request, on a fresh link if the last went unanswered.
+    pub(super) fn resend(&mut self, serial: Serial, route: &Route) {
+        let overdue = self.claims.get(&serial).is_some_and(|claim| claim.unanswered);
+        self.send(serial, route);
         if let Some(lane) = self.claims.get(&serial).and_then(|claim| claim.queued) {
             self.call_worker(lane, overdue);
         }
+    }
+
+    /// One of the callers' runtimes that have an idle link to the server of `key`.
+    fn connected_route(&self, key: &Key) -> Option<Route> {
+        let partition = self.store.partition(key);
+        let lanes = self.lanes.iter().filter(|(id, lane)| {
+            id.runtime.is_some()
+                && id.partition == partition
+                && lane.channels.last().is_some_and(Channel::has_link)
+        });
+        fastrand::choice(lanes.collect::<Vec<_>>()).map(|(_, lane)| lane.route.clone())
     }
 
     fn call_worker(&mut self, id: LaneId, overdue: bool) {
@@ -172,8 +192,11 @@ impl State {
     pub(super) fn returned(&mut self, id: LaneId, channel: &mut Option<Channel>) {
         let Some(lane) = self.lanes.get_mut(&id) else { return };
         lane.trips = lane.trips.saturating_sub(1);
-        if lane.channels.len() < self.profile.links + usize::from(id.runtime.is_some()) {
-            lane.channels.extend(channel.take());
+        let room = lane.channels.len() < self.profile.links + usize::from(id.runtime.is_some());
+        match channel.take_if(|_| room) {
+            Some(channel) if channel.has_link() => lane.channels.push(channel),
+            Some(channel) => lane.channels.insert(0, channel),
+            None => {}
         }
     }
 

@@ -40,6 +40,22 @@ pub(crate) struct Terms {
     pub(crate) hand_off: bool,
     /// Whether a very long hold is the point, as for a leader.
     pub(crate) standing: bool,
+    /// Whether a running body makes the call, and so needs it in order to finish.
+    pub(crate) nested: bool,
+}
+
+/// Which calls may take keys. A shutdown moves down this list.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Admission {
+    All,
+    Nested,
+    Nobody,
+}
+
+impl Admission {
+    fn refuses(self, nested: bool) -> bool {
+        self == Self::Nobody || self == Self::Nested && !nested
+    }
 }
 
 /// Why a call does not have a key.
@@ -74,7 +90,8 @@ pub(super) struct Seat {
     number: u64,
     tenure: Arc<Tenure>,
     slot: usize,
-    deadline: Moment,
+    pub(super) deadline: Moment,
+    nested: bool,
 }
 
 impl State {
@@ -87,14 +104,15 @@ impl State {
         deadline: Moment,
         route: &Route,
     ) {
-        if self.stopping {
+        if self.admission.refuses(terms.nested) {
             return tenure.inner.lock().slots.push(Slot::Refused(Refusal::ShuttingDown));
         }
         let line = self.line_for(key, terms, route);
         let number = self.number();
         let Line { seats, obstacle, .. } = &mut self.lines[line];
         let slots = &mut tenure.inner.lock().slots;
-        seats.push_back(Seat { number, tenure: Arc::clone(tenure), slot: slots.len(), deadline });
+        let (slot, nested) = (slots.len(), terms.nested);
+        seats.push_back(Seat { number, tenure: Arc::clone(tenure), slot, deadline, nested });
         slots.push(Slot::Seated { line, seat: number, stalled: obstacle.is_some() });
     }
 
@@ -140,9 +158,7 @@ impl State {
         let now = self.now;
         self.update(&seat.tenure, |inner| {
             inner.slots[seat.slot] = Slot::Granted { claim: serial, token };
-            if let Some((span, over)) = inner.limit.as_deref_mut() {
-                *over = now + *span;
-            }
+            inner.stage.prompt(now);
         });
         if news.is_some() {
             self.stall(line, Refusal::Busy(news));
@@ -156,11 +172,10 @@ impl State {
             return;
         }
         for seat in &line.seats {
-            let mut inner = seat.tenure.inner.lock();
-            if let Slot::Seated { stalled, .. } = &mut inner.slots[seat.slot] {
+            if let Slot::Seated { stalled, .. } = &mut seat.tenure.inner.lock().slots[seat.slot] {
                 *stalled = true;
             }
-            self.effects.wakers.extend(inner.waker.take());
+            self.effects.wakers.extend(seat.tenure.waker.take());
         }
     }
 
@@ -169,10 +184,16 @@ impl State {
         self.lines[line].obstacle.clone()
     }
 
-    /// Refuses the seats of `line` that would give up by `horizon`.
-    pub(super) fn refuse(&mut self, line: usize, refusal: &Refusal, horizon: Moment, via: &Route) {
+    /// Refuses the `chosen` seats of `line`.
+    pub(super) fn refuse(
+        &mut self,
+        line: usize,
+        refusal: &Refusal,
+        chosen: impl Fn(&Seat) -> bool,
+        via: &Route,
+    ) {
         let seats = &mut self.lines[line].seats;
-        let (refused, patient) = seats.drain(..).partition(|seat| seat.deadline <= horizon);
+        let (refused, patient) = seats.drain(..).partition(chosen);
         *seats = patient;
         // First, so that a refused caller finds the removal pending and can wait for it.
         if let Some(last) = refused.back() {
@@ -185,10 +206,11 @@ impl State {
         }
     }
 
-    pub(super) fn refuse_all(&mut self) {
-        self.stopping = true;
+    pub(super) fn admit_only(&mut self, admission: Admission) {
+        self.admission = self.admission.max(admission);
+        let left_out = |seat: &Seat| admission.refuses(seat.nested);
         for line in self.lines.iter().map(|(line, _)| line).collect::<Vec<_>>() {
-            self.refuse(line, &Refusal::ShuttingDown, Moment::NEVER, &Route::KEEPER);
+            self.refuse(line, &Refusal::ShuttingDown, left_out, &Route::KEEPER);
         }
     }
 
@@ -197,6 +219,15 @@ impl State {
             let slots = &mut tenure.inner.lock().slots;
             slots.drain(first.min(slots.len())..).collect()
         };
+        self.vacate(slots, tenure, route);
+    }
+
+    pub(super) fn vacate(
+        &mut self,
+        slots: SmallVec<[Slot; 1]>,
+        tenure: &Arc<Tenure>,
+        route: &Route,
+    ) {
         for slot in slots {
             match slot {
                 Slot::Granted { claim, .. } => self.release(claim, tenure, route),
@@ -207,7 +238,7 @@ impl State {
                     }
                     self.withdraw_if_unwanted(line, tenure, route);
                 }
-                Slot::Refused(_) => {}
+                Slot::Refused(_) | Slot::TakenBack => {}
             }
         }
     }
@@ -260,7 +291,7 @@ mod tests {
     async fn names_with_one_hash_share_no_line() {
         let registry = configure().backend("main", "memory://").connect().await.unwrap();
         let store = Arc::clone(&registry.backend("main").unwrap().driver().store);
-        let mut state = State::new("main", 1, store);
+        let mut state = State::new("main", 1, store, Duration::MAX);
         let terms = Terms {
             site: Source::Label("test").site(),
             mode: Mode::Exclusive,
@@ -269,6 +300,7 @@ mod tests {
             renew: true,
             hand_off: true,
             standing: false,
+            nested: false,
         };
         let [a, b] = ["a", "b"].map(Key::from);
         let line = state.line_for(&a, terms, &Route::KEEPER);

@@ -15,6 +15,7 @@
 mod answer;
 mod backlog;
 mod claim;
+mod flush;
 mod lane;
 mod line;
 mod listener;
@@ -33,12 +34,14 @@ use tokio::{runtime::Handle, sync::Notify};
 
 use self::{lane::Route, listener::Ear, state::State};
 pub(crate) use self::{
-    line::{PASS_BITS, Refusal, Terms},
+    line::{Admission, PASS_BITS, Refusal, Terms},
     tenure::{Progress, Tenure},
     worker::Errand,
 };
 use crate::{
-    BackendConfig, Loss, backends, keeper,
+    BackendConfig, Loss, backends, keeper, process,
+    report::{self, shielded},
+    site::Site,
     store::{Events, Key, Moment, Placement, Profile, Setup, Store, StoreError},
 };
 
@@ -49,11 +52,13 @@ const START_LIMIT: Duration = Duration::from_secs(600);
 pub(crate) struct Driver {
     pub(crate) store: Arc<dyn Store>,
     pub(crate) profile: Profile,
+    /// How long a caller waits for one answer.
+    pub(crate) timeout: Duration,
     pub(crate) keeper: &'static Handle,
     state: Mutex<State>,
     /// Wakes the timer task.
     alarm: Notify,
-    /// Wakes a shutdown that waits for calls or claims to end.
+    /// Wakes a shutdown that waits for calls to end.
     drained: Notify,
     _ear: Arc<Ear>,
 }
@@ -71,8 +76,10 @@ impl Deref for Running {
 
 impl Drop for Running {
     fn drop(&mut self) {
-        self.state.lock().retired = Some(Moment::now());
-        self.alarm.notify_one();
+        if !process::is_fork() {
+            self.state.lock().retired = Some(Moment::now());
+            self.alarm.notify_one();
+        }
     }
 }
 
@@ -82,38 +89,47 @@ impl Driver {
         namespace: &str,
         config: BackendConfig,
     ) -> Result<Running, StoreError> {
+        let config = config.read_timeout()?;
         let client = getrandom::u64().map_err(StoreError::unavailable)?;
         let ear = Arc::new(Ear::default());
         let events = Events { client, listener: Arc::<Ear>::downgrade(&ear) };
-        let setup = Setup { name: name.into(), namespace: namespace.into(), config, events };
+        let setup = Setup {
+            name: name.into(),
+            namespace: namespace.into(),
+            config: config.clone(),
+            events,
+        };
         let store = keeper::run(START_LIMIT, backends::connect(setup)).await?;
+        let usual = store.profile();
+        let timeout = config.timeout.unwrap_or(usual.timeout);
         let driver = Arc::new(Self {
-            profile: store.profile(),
+            profile: Profile { timeout: config.deadline(usual.timeout), ..usual },
+            timeout,
             keeper: keeper::runtime()?,
-            state: Mutex::new(State::new(name, client, Arc::clone(&store))),
+            state: Mutex::new(State::new(name, client, Arc::clone(&store), timeout)),
             store,
             alarm: Notify::new(),
             drained: Notify::new(),
             _ear: Arc::clone(&ear),
         });
         ear.attach(&driver);
-        driver.keeper.spawn(timer::run(Arc::clone(&driver)));
+        flush::at_exit(&driver);
+        let timed = Arc::clone(&driver);
+        driver.keeper.spawn(keeper::supervise("timer", move || timer::run(Arc::clone(&timed))));
         Ok(Running(driver))
     }
 
     /// Asks for `keys`, which become the next slots of `tenure`. The caller waits until `deadline`.
-    /// Renewals stop `max_hold` after the last is granted, whether or not it is ever polled again.
     pub(crate) fn ask<'a>(
         self: &Arc<Self>,
         tenure: &Arc<Tenure>,
         keys: impl Iterator<Item = &'a Key>,
         terms: Terms,
         deadline: Moment,
-        max_hold: Option<Duration>,
     ) -> Errand {
         let route = self.route();
         self.errand(|state| {
-            state.open(tenure, max_hold);
+            state.open(tenure);
             keys.for_each(|key| state.join(tenure, key, terms, deadline, &route));
         })
     }
@@ -163,9 +179,9 @@ impl Driver {
         self.with(|state| state.keep(tenure, slot, until));
     }
 
-    /// Refuses every waiting and future call.
-    pub(crate) fn refuse_all(self: &Arc<Self>) {
-        self.with(State::refuse_all);
+    /// Refuses the waiting and future calls that `admission` leaves out.
+    pub(crate) fn admit_only(self: &Arc<Self>, admission: Admission) {
+        self.with(|state| state.admit_only(admission));
     }
 
     /// Stops renewing everything.
@@ -175,20 +191,11 @@ impl Driver {
         });
     }
 
-    /// After [`refuse_all`](Self::refuse_all), waits until every call has left.
+    /// After [`admit_only`](Self::admit_only), waits until every call has left.
     pub(crate) async fn calls_ended(&self) {
-        self.until(|state| state.tenures == 0).await;
-    }
-
-    /// After [`refuse_all`](Self::refuse_all), waits until every removal has had an answer.
-    pub(crate) async fn flushed(&self) {
-        self.until(|state| state.removals == 0).await;
-    }
-
-    async fn until(&self, done: impl Fn(&State) -> bool) {
         loop {
             let changed = self.drained.notified();
-            if done(&self.state.lock()) {
+            if self.state.lock().tenures == 0 {
                 return;
             }
             changed.await;
@@ -213,21 +220,31 @@ impl Driver {
         state.now = state.now.max(now);
         let result = change(&mut state);
         let inline = state.take_inline();
-        let (effects, stopping, now) = (mem::take(&mut state.effects), state.stopping, state.now);
+        let drained = state.admission != Admission::All && state.tenures == 0;
+        let (effects, now) = (mem::take(&mut state.effects), state.now);
         drop(state);
 
         effects.lost.iter().for_each(|tenure| tenure.signal.wake());
-        effects.wakers.into_iter().for_each(std::task::Waker::wake);
+        effects.wakers.into_iter().for_each(|waker| shielded(|| waker.wake()));
         effects.spawns.into_iter().for_each(|post| worker::spawn(self, post));
         if effects.alarm {
             self.alarm.notify_one();
         }
-        if stopping {
-            self.drained.notify_waiters();
+        if drained {
+            shielded(|| self.drained.notify_waiters());
+        }
+        if !effects.renewals.is_empty() {
+            count(effects.renewals);
         }
         if !inline.is_empty() {
             trip::apply_inline(self, &inline, now);
         }
         result
     }
+}
+
+/// Records how renewals went, though never on the thread that has more of them to send.
+fn count(renewals: Vec<(&'static Site, bool)>) {
+    let record = || renewals.into_iter().for_each(|(site, ok)| site.meters().renewed(ok));
+    if keeper::is_current() { report::later(record) } else { record() }
 }

@@ -1,6 +1,6 @@
 //! Everything that a driver knows. Its methods are spread over the sibling modules by subject.
 
-use std::{collections::BTreeSet, num::NonZeroU64, sync::Arc, task::Waker};
+use std::{collections::BTreeSet, num::NonZeroU64, sync::Arc, task::Waker, time::Duration};
 
 use foldhash::HashMap;
 use slab::Slab;
@@ -10,10 +10,13 @@ use super::{
     Tenure,
     claim::{Claim, Serial},
     lane::{Lane, LaneId, Offer, Post},
-    line::Line,
+    line::{Admission, Line},
     trip::Channel,
 };
-use crate::store::{Key, Moment, Profile, Store, StoreError};
+use crate::{
+    site::Site,
+    store::{Key, Moment, Profile, Store, StoreError},
+};
 
 pub(super) struct State {
     /// The backend's name, for log lines.
@@ -21,6 +24,8 @@ pub(super) struct State {
     pub(super) client: u64,
     pub(super) store: Arc<dyn Store>,
     pub(super) profile: Profile,
+    /// How long a caller waits for one answer.
+    pub(super) timeout: Duration,
     /// Read once per change. It is never ahead of the clock, and never goes back.
     pub(super) now: Moment,
 
@@ -41,11 +46,9 @@ pub(super) struct State {
     counter: u64,
     /// Calls that have asked and not yet left.
     pub(super) tenures: usize,
-    /// Claims whose first removal has had no answer yet.
-    pub(super) removals: usize,
     /// How the last batch failed, if it did.
     pub(super) failure: Option<StoreError>,
-    pub(super) stopping: bool,
+    pub(super) admission: Admission,
     /// When the registry was dropped.
     pub(super) retired: Option<Moment>,
     pub(super) effects: Effects,
@@ -58,16 +61,19 @@ pub(super) struct Effects {
     pub(super) lost: Vec<Arc<Tenure>>,
     pub(super) spawns: Vec<Post>,
     pub(super) closed: Vec<Channel>,
+    /// Whose renewals were answered, and whether well.
+    pub(super) renewals: Vec<(&'static Site, bool)>,
     pub(super) alarm: bool,
 }
 
 impl State {
-    pub(super) fn new(name: &str, client: u64, store: Arc<dyn Store>) -> Self {
+    pub(super) fn new(name: &str, client: u64, store: Arc<dyn Store>, timeout: Duration) -> Self {
         Self {
             name: name.to_owned(),
             client,
             profile: store.profile(),
             store,
+            timeout,
             now: Moment::now(),
             claims: HashMap::default(),
             lines: Slab::new(),
@@ -79,9 +85,8 @@ impl State {
             alarm: Moment::NEVER,
             counter: 0,
             tenures: 0,
-            removals: 0,
             failure: None,
-            stopping: false,
+            admission: Admission::All,
             retired: None,
             effects: Effects::default(),
         }

@@ -2,18 +2,20 @@
 
 use std::{
     future::poll_fn,
+    mem,
     sync::{
         Arc,
         atomic::{AtomicU64, Ordering::SeqCst},
     },
-    task::{Context, Poll, Waker},
+    task::{Context, Poll},
     time::Duration,
 };
 
+use futures_util::task::AtomicWaker;
 use parking_lot::Mutex;
 use smallvec::SmallVec;
 
-use super::{Errand, Refusal, claim::Serial, state::State};
+use super::{Errand, Refusal, claim::Serial, lane::Route, state::State};
 use crate::{Loss, signal::Signal, store::Moment};
 
 pub(crate) struct Tenure {
@@ -21,6 +23,8 @@ pub(crate) struct Tenure {
     pub(crate) signal: Signal,
     /// No lease ends before this. It lags behind renewals, so past it the driver must be asked.
     safe_until: AtomicU64,
+    /// The caller's. Cloning or dropping a waker runs the program's code, so it is under no mutex.
+    pub(super) waker: AtomicWaker,
     /// Taken after the driver's mutex, never before.
     pub(super) inner: Mutex<Inner>,
 }
@@ -29,12 +33,30 @@ pub(crate) struct Tenure {
 pub(super) struct Inner {
     /// One per key asked for, in order.
     pub(super) slots: SmallVec<[Slot; 1]>,
-    pub(super) waker: Option<Waker>,
     /// Removals that have had no answer.
     pub(super) removals: u32,
-    /// Its `max_hold`, and when that is over. Boxed, since few have one.
-    pub(super) limit: Option<Box<(Duration, Moment)>>,
+    pub(super) stage: Stage,
     open: bool,
+}
+
+/// Whether the caller has come for its keys.
+#[derive(Default)]
+pub(super) enum Stage {
+    /// Not yet, but it has been polled since it was last woken.
+    #[default]
+    Waiting,
+    /// It was woken at this moment, and has not been polled since.
+    Prompted(Moment),
+    /// Its body may run, until its `max_hold` is over.
+    Collected { until: Moment },
+}
+
+impl Stage {
+    pub(super) fn prompt(&mut self, now: Moment) {
+        if let Self::Waiting = self {
+            *self = Self::Prompted(now);
+        }
+    }
 }
 
 pub(super) enum Slot {
@@ -49,6 +71,8 @@ pub(super) enum Slot {
         token: u64,
     },
     Refused(Refusal),
+    /// The caller did not come for its keys.
+    TakenBack,
 }
 
 /// How far a request for keys has come.
@@ -59,6 +83,8 @@ pub(crate) enum Progress {
     Stalled,
     Granted(u64),
     Refused(Refusal),
+    /// The caller was not polled for so long that all its keys went back.
+    TakenBack,
 }
 
 impl Tenure {
@@ -66,6 +92,7 @@ impl Tenure {
         Self {
             signal: Signal::default(),
             safe_until: AtomicU64::new(u64::MAX),
+            waker: AtomicWaker::new(),
             inner: Mutex::default(),
         }
     }
@@ -78,15 +105,28 @@ impl Tenure {
         cx: &mut Context<'_>,
     ) -> Progress {
         errand.poll(self, cx);
-        let mut inner = self.inner.lock();
-        let progress = match inner.slots[slot] {
-            Slot::Granted { token, .. } => return Progress::Granted(token),
-            Slot::Refused(ref refusal) => return Progress::Refused(refusal.clone()),
-            Slot::Seated { stalled: true, .. } => Progress::Stalled,
-            Slot::Seated { stalled: false, .. } => Progress::Asking,
+        let look = || {
+            let mut inner = self.inner.lock();
+            inner.stage = Stage::Waiting;
+            match inner.slots[slot] {
+                Slot::Granted { token, .. } => Progress::Granted(token),
+                Slot::Refused(ref refusal) => Progress::Refused(refusal.clone()),
+                Slot::TakenBack => Progress::TakenBack,
+                Slot::Seated { stalled: true, .. } => Progress::Stalled,
+                Slot::Seated { stalled: false, .. } => Progress::Asking,
+            }
         };
-        inner.waker = Some(cx.waker().clone());
-        progress
+        match look() {
+            Progress::Asking | Progress::Stalled => self.waker.register(cx.waker()),
+            outcome => return outcome,
+        }
+        look()
+    }
+
+    /// Notes that the body is about to start, so the keys are no longer taken back, and that
+    /// renewals stop at `until`. The caller looks at the [`signal`](Self::signal) after this.
+    pub(crate) fn collect(&self, until: Moment) {
+        self.inner.lock().stage = Stage::Collected { until };
     }
 
     /// Waits until the store has answered, or failed to, for all that was given back.
@@ -100,7 +140,7 @@ impl Tenure {
     }
 
     pub(super) fn is_overdue(&self, now: Moment) -> bool {
-        self.inner.lock().limit.as_ref().is_some_and(|limit| now >= limit.1)
+        matches!(self.inner.lock().stage, Stage::Collected { until } if now >= until)
     }
 
     #[inline]
@@ -123,12 +163,13 @@ impl Tenure {
     ) -> impl Future<Output = ()> {
         poll_fn(move |cx| {
             errand.poll(&self, cx);
-            let mut inner = self.inner.lock();
-            if done(&inner) {
-                return Poll::Ready(());
+            if !done(&self.inner.lock()) {
+                self.waker.register(cx.waker());
+                if !done(&self.inner.lock()) {
+                    return Poll::Pending;
+                }
             }
-            inner.waker = Some(cx.waker().clone());
-            Poll::Pending
+            Poll::Ready(())
         })
     }
 }
@@ -142,20 +183,36 @@ impl Slot {
 impl State {
     /// Changes `tenure` and wakes its caller.
     pub(super) fn update(&mut self, tenure: &Tenure, change: impl FnOnce(&mut Inner)) {
-        let mut inner = tenure.inner.lock();
-        change(&mut inner);
-        self.effects.wakers.extend(inner.waker.take());
+        change(&mut tenure.inner.lock());
+        self.effects.wakers.extend(tenure.waker.take());
     }
 
-    pub(super) fn open(&mut self, tenure: &Tenure, max_hold: Option<Duration>) {
-        let mut inner = tenure.inner.lock();
-        inner.limit = max_hold.map(|span| Box::new((span, Moment::NEVER)));
-        self.tenures += usize::from(!std::mem::replace(&mut inner.open, true));
+    pub(super) fn open(&mut self, tenure: &Tenure) {
+        self.tenures += usize::from(!mem::replace(&mut tenure.inner.lock().open, true));
+    }
+
+    /// Prompts a caller that has keys and whose body has not begun. If it has ignored that for most
+    /// of `ttl`, it is parked in a `select!` or the like: gives all its keys back.
+    pub(super) fn take_back_if_parked(&mut self, tenure: &Arc<Tenure>, ttl: Duration) {
+        let slots = {
+            let mut inner = tenure.inner.lock();
+            inner.stage.prompt(self.now);
+            let Stage::Prompted(since) = inner.stage else { return };
+            self.effects.wakers.extend(tenure.waker.take());
+            // This is asked at each renewal, so the third one finds it.
+            if self.now < since + ttl * 3 / 4 {
+                return;
+            }
+            tenure.signal.set(Loss::Released.into());
+            inner.slots.iter_mut().map(|slot| mem::replace(slot, Slot::TakenBack)).collect()
+        };
+        self.vacate(slots, tenure, &Route::KEEPER);
+        self.close(tenure);
     }
 
     pub(super) fn close(&mut self, tenure: &Tenure) {
         let mut was_open = false;
-        self.update(tenure, |inner| was_open = std::mem::take(&mut inner.open));
+        self.update(tenure, |inner| was_open = mem::take(&mut inner.open));
         self.tenures -= usize::from(was_open);
     }
 

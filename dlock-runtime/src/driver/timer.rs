@@ -10,11 +10,12 @@ use super::{
     lane::Route,
     state::State,
 };
-use crate::{Loss, store::Moment};
+use crate::{Loss, keeper, report::log, store::Moment};
 
 /// The longest that a request goes unanswered before it is sent again on another link.
 pub(super) const REPEAT: Duration = Duration::from_secs(1);
-/// How long a driver that nobody uses any more goes on trying to remove its claims.
+/// How long a driver that nobody uses any more goes on trying to remove its claims. It tries to
+/// store a `min_hold` for as long as the lease lasts.
 const LINGER: Duration = Duration::from_secs(5);
 /// A hold of this many times its `ttl` is logged.
 const LONG_HOLD: u32 = 10;
@@ -66,6 +67,9 @@ impl State {
         claim.next = next;
         let due = match claim.phase {
             Phase::Waiting | Phase::Held => next.min(claim.lease_end()),
+            Phase::Asking | Phase::Leaving if self.now < claim.answer_by => {
+                next.min(claim.answer_by)
+            }
             _ => next,
         };
         if due >= claim.timer {
@@ -113,6 +117,7 @@ impl State {
         self.alarm = self.timers.first().map_or(Moment::NEVER, |&(due, _)| due);
         if let Some(retired) = self.retired
             && (self.claims.is_empty() || self.now >= retired + LINGER)
+            && self.last_chance_to_keep().is_none_or(|chance| self.now >= chance)
         {
             self.close_lanes();
             return None;
@@ -124,6 +129,20 @@ impl State {
         let now = self.now;
         let Some(claim) = self.claims.get_mut(&serial) else { return };
         claim.timer = Moment::NEVER;
+        let (ttl, late) = (claim.terms.ttl, now >= claim.answer_by);
+        match (claim.phase, claim.tenure.clone(), claim.line) {
+            (Phase::Held, Some(tenure), _) => self.take_back_if_parked(&tenure, ttl),
+            // Behind a backlog, its own request may not fail for a long time.
+            (Phase::Asking, _, Some(line)) if claim.unanswered => {
+                let silence = late.then(|| keeper::silence(self.timeout));
+                if let Some(error) = self.failure.clone().or(silence) {
+                    self.stall(line, Refusal::Store(error));
+                }
+            }
+            (Phase::Leaving, ..) if late => self.settle(serial),
+            _ => {}
+        }
+        let Some(claim) = self.claims.get_mut(&serial) else { return };
         if matches!(claim.phase, Phase::Waiting | Phase::Held) && now >= claim.lease_end() {
             return self.discard(serial, Loss::Expired, &Route::KEEPER);
         }
@@ -138,12 +157,6 @@ impl State {
                 return self.lose(serial, Loss::MaxHold);
             }
             Phase::Held => warn_if_long(claim, &self.name, now),
-            // During an outage its own request may not fail for a long time, behind a backlog.
-            Phase::Asking if claim.unanswered => {
-                if let (Some(line), Some(error)) = (claim.line, self.failure.clone()) {
-                    self.stall(line, Refusal::Store(error));
-                }
-            }
             Phase::Left if self.profile.expires && claim.failures > 0 => {
                 let expired = claim.sent.map(|sent| sent + claim.terms.ttl + self.profile.timeout);
                 if expired.max(claim.keep).is_none_or(|pointless| now >= pointless) {
@@ -160,12 +173,14 @@ fn warn_if_long(claim: &mut Claim, backend: &str, now: Moment) {
     let held = now.since(claim.granted);
     if !claim.warned && !claim.terms.standing && held > claim.terms.ttl * LONG_HOLD {
         claim.warned = true;
-        tracing::warn!(
-            target: "dlock",
-            key = ?claim.key,
+        let (key, backend) = (claim.key.clone(), backend.to_owned());
+        let (function, seconds) = (claim.terms.site.facts.function, held.as_secs());
+        log!(
+            warn,
+            ?key,
             backend,
-            function = claim.terms.site.facts.function,
-            seconds = held.as_secs(),
+            function,
+            seconds,
             "lock held for over {LONG_HOLD} times its ttl; if the body can hang, set `max_hold`",
         );
     }

@@ -1,6 +1,7 @@
 //! One batch on its way to the store and back.
 
 use std::{
+    panic::AssertUnwindSafe,
     pin::{Pin, pin},
     sync::Arc,
     time::Duration,
@@ -27,6 +28,12 @@ pub(super) struct Channel {
     /// Moving one timer later is much cheaper than setting a new one per batch.
     deadline: Pin<Box<Sleep>>,
     timeout: Duration,
+}
+
+impl Channel {
+    pub(super) fn has_link(&self) -> bool {
+        self.link.is_some()
+    }
 }
 
 /// Reports its batch as failed if it is dropped, which happens when its runtime stops.
@@ -101,7 +108,8 @@ pub(super) fn apply_inline(driver: &Arc<Driver>, batch: &[Request], sent: Moment
 }
 
 async fn apply(link: &mut dyn Link, batch: &[Request]) -> Result<Vec<Answer>, StoreError> {
-    let answers = link.apply(batch).await?;
+    let applied = AssertUnwindSafe(link.apply(batch)).catch_unwind().await;
+    let answers = applied.map_err(|_| StoreError::unavailable("the store's client panicked"))??;
     if answers.len() != batch.len() {
         return Err(StoreError::unavailable("the store did not answer each request once"));
     }

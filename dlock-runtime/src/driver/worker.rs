@@ -71,7 +71,7 @@ impl Errand {
             *self = Self::default();
             return;
         }
-        tenure.inner.lock().waker = None;
+        tenure.waker.take();
         if trip.as_mut().poll(cx).is_ready() {
             self.0 = None;
         }

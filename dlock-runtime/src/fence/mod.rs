@@ -8,10 +8,7 @@ mod redis;
 #[cfg(any(feature = "postgres", feature = "mysql", feature = "sqlite"))]
 pub(crate) mod sql;
 
-use crate::{
-    Lease, LockError, Loss, Mode,
-    lease::hold::{Hold, Origin},
-};
+use crate::{Lease, LockError, Loss, Mode, lease::hold::Part};
 
 /// The version of a stored fence.
 const FORMAT: i64 = 1;
@@ -22,13 +19,13 @@ impl Lease {
         let reason = if self.0.mode != Mode::Exclusive {
             "holders of a shared lock or a semaphore would fence each other out; write under an \
              exclusive lock"
-        } else if (0..self.0.parts.len()).any(|part| is_unclaimed(&self.0, part)) {
+        } else if self.0.parts.iter().any(Part::is_unclaimed) {
             "optimistic attempts share a token, and their commit is their fence; write in the \
              lock's transaction, or use another strategy"
         } else {
             return Ok(());
         };
-        Err(LockError::config(self.key(), self.backend(), reason))
+        Err(LockError::config(self.key(), self.backend(), reason).following_a_body())
     }
 
     /// Judges the fence of the key at `part`, as it stood after an attempt to raise it.
@@ -40,7 +37,7 @@ impl Lease {
                 "its fence is in format {format} and this version of dlock knows format {FORMAT}; \
                  upgrade dlock"
             );
-            return Err(LockError::config(key, backend, reason));
+            return Err(LockError::config(key, backend, reason).following_a_body());
         }
         if token <= part.token() {
             return Ok(());
@@ -53,14 +50,5 @@ impl Lease {
             );
         }
         Err(LockError::Lost { key: key.into(), backend: backend.into(), reason: Loss::Fenced })
-    }
-}
-
-/// Whether a key's token comes from an optimistic attempt.
-fn is_unclaimed(hold: &Hold, part: usize) -> bool {
-    match hold.parts[part].origin {
-        Origin::None => true,
-        Origin::Claim(_) => false,
-        Origin::Gate(entry) => is_unclaimed(hold.source(entry).0, entry.part as usize),
     }
 }

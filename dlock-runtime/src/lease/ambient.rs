@@ -25,6 +25,11 @@ thread_local! {
         const { RefCell::new(Ambient { registry: None, hold: None, task: None }) };
 }
 
+/// Whether the code that is running is part of a locked body.
+pub(crate) fn in_body() -> bool {
+    Ambient::current().1.is_some()
+}
+
 impl Ambient {
     #[inline]
     pub(crate) fn new(registry: Option<Registry>, hold: Option<Arc<Hold>>) -> Self {

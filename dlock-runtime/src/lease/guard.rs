@@ -135,7 +135,7 @@ impl Guard {
             Some(hold) => hold.end_alone(),
             None => hold.end(true),
         };
-        let left = hold.tenure.clone().map(|tenure| tenure.left(errand));
+        let left = hold.claims().cloned().map(|tenure| tenure.left(errand));
         self.record(verdict.map_or_else(Outcome::of, |_| Outcome::Released));
         OptionFuture::from(left)
     }

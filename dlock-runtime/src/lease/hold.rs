@@ -10,7 +10,7 @@ use std::{
     ptr,
     sync::{
         Arc,
-        atomic::{AtomicU64, AtomicUsize, Ordering::SeqCst},
+        atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering::SeqCst},
     },
     time::Duration,
 };
@@ -23,6 +23,7 @@ use super::gate::{Gate, Share};
 use crate::{
     Backend, LockError, Loss, OnLost,
     driver::{Errand, Tenure},
+    process,
     signal::{Ending, Signal},
     site::Site,
     store::{Key, Mode, Moment},
@@ -49,6 +50,8 @@ pub(crate) struct Hold {
     /// The first of its own time limits. Boxed, since few have one.
     pub(crate) limit: Option<Box<(Moment, Loss)>>,
     pub(crate) signal: Signal,
+    /// Whether anything in its body has asked to hear of a shutdown.
+    pub(crate) heeds_shutdown: AtomicBool,
     /// Counts the polls of its helpers and nested calls that are in progress, on any thread. Its
     /// keys are freed by whoever finds it ended with none left.
     pub(crate) state: AtomicUsize,
@@ -87,6 +90,11 @@ impl Part {
 
     pub(crate) fn token(&self) -> u64 {
         self.token.load(SeqCst)
+    }
+
+    /// Whether the key is not taken. A running body with such a key is an optimistic attempt.
+    pub(crate) fn is_unclaimed(&self) -> bool {
+        matches!(self.origin, Origin::None)
     }
 }
 
@@ -140,6 +148,9 @@ impl Hold {
     #[inline]
     pub(crate) fn ending_by(&self, now: Moment) -> Option<Ending> {
         let cancelled = self.backend.registry.cancelled();
+        if process::is_fork() {
+            return Some(Loss::Forked.into());
+        }
         if self.is_sound(now) && !cancelled.is_raised() {
             return None;
         }
@@ -148,9 +159,10 @@ impl Hold {
 
     /// The earliest that it could run out.
     pub(crate) fn lease_end(&self) -> Moment {
-        let claims = self.tenure.iter().map(|tenure| self.backend.driver().lease_end(tenure));
+        let claims = self.claims().map(|tenure| self.backend.driver().lease_end(tenure));
         let sources = self.sources().map(Self::lease_end);
         claims
+            .into_iter()
             .chain(sources)
             .chain(self.limit.as_deref().map(|(limit, _)| *limit))
             .fold(Moment::NEVER, Ord::min)
@@ -189,9 +201,20 @@ impl Hold {
     /// Ends the lease at one of its own time limits.
     pub(crate) fn time_out(&self, loss: Loss) {
         self.signal.raise(loss);
-        if let Some(tenure) = &self.tenure {
+        if let Some(tenure) = self.claims() {
             self.backend.driver().forfeit(tenure, loss);
         }
+    }
+
+    /// Stops an optimistic attempt, so that its body runs again under claims.
+    pub(crate) fn demand_claims(&self) {
+        self.signal.raise(Loss::Released);
+    }
+
+    /// Whether [`demand_claims`](Self::demand_claims) has stopped it.
+    #[cfg(any(feature = "postgres", feature = "mysql"))]
+    pub(crate) fn needs_claims(&self) -> bool {
+        self.signal.get().is_some_and(|ending| ending.loss == Loss::Released)
     }
 
     /// Has every key stay taken for `span` from now, whoever claimed it.
@@ -251,6 +274,12 @@ impl Hold {
         self.state.load(SeqCst) & ENDED != 0
     }
 
+    /// Its tenure, unless that belongs to the process that this one was forked from.
+    #[inline]
+    pub(super) fn claims(&self) -> Option<&Arc<Tenure>> {
+        self.tenure.as_ref().filter(|_| !process::is_fork())
+    }
+
     #[inline]
     fn ancestor(&self, depth: u32) -> &Self {
         (0..=depth).fold(self, |hold, _| hold.parent.as_deref().expect("a depth within the chain"))
@@ -275,7 +304,7 @@ impl Hold {
             }
         }
         let leave = |tenure| self.backend.driver().leave(tenure, awaited);
-        self.tenure.as_ref().map(leave).unwrap_or_default()
+        self.claims().map(leave).unwrap_or_default()
     }
 
     /// Whether there is plainly no ending, as there is on nearly every poll.
@@ -311,7 +340,7 @@ impl Hold {
     }
 
     fn keep_part(&self, part: usize, until: Moment) {
-        match (self.parts[part].origin, &self.tenure) {
+        match (self.parts[part].origin, self.claims()) {
             (Origin::Claim(slot), Some(tenure)) => {
                 self.backend.driver().keep(tenure, slot as usize, until);
             }

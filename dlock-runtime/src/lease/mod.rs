@@ -6,7 +6,7 @@ mod guard;
 pub(crate) mod hold;
 mod watch;
 
-use std::{fmt, time::Duration};
+use std::{fmt, sync::atomic::Ordering::SeqCst, time::Duration};
 
 use triomphe::Arc;
 
@@ -87,8 +87,12 @@ impl Lease {
     }
 
     /// Completes when [`shutdown`](crate::shutdown) has begun, so that a body can wind down.
-    pub async fn stopping(&self) {
-        self.0.backend.registry.stopping().raised().await;
+    ///
+    /// A leader that has called this gets the shutdown's grace period. Any other is dropped at once.
+    pub fn stopping(&self) -> impl Future<Output = ()> + Send {
+        let outer = self.0.ancestors().map(|(_, hold)| hold);
+        outer.chain([&*self.0]).for_each(|hold| hold.heeds_shutdown.store(true, SeqCst));
+        self.0.backend.registry.stopping().raised()
     }
 
     /// Runs `future` as part of the holder, wherever it is spawned: its calls re-enter the lock,

@@ -1,6 +1,6 @@
 //! The steps from a [`Lock`] to a [`Guard`].
 
-use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::{AtomicBool, AtomicUsize};
 
 use smallvec::SmallVec;
 use tracing::Instrument;
@@ -13,7 +13,7 @@ use super::{
     reenter::{Blocked, is_reentry, reenter, try_reenter},
 };
 use crate::{
-    Backend, Guard, LockError, Registry,
+    Backend, Guard, LockError, Loss, Registry,
     driver::Terms,
     lease::{
         Limits,
@@ -21,6 +21,8 @@ use crate::{
         hold::{Hold, Part},
     },
     observe::Outcome,
+    process,
+    report::shielded,
     signal::Signal,
     store::{Fairness, Mode, Moment},
 };
@@ -50,6 +52,9 @@ impl Lock {
         let (scoped, parent) = Ambient::current();
         let name = self.backend.as_deref().or(self.source.backend());
         let config = |reason| LockError::config(self.first_key(), name.unwrap_or_default(), reason);
+        if process::is_fork() {
+            return Err(config(process::FORKED.to_owned()));
+        }
         let registry = self.registry.clone().or(scoped).map_or_else(Registry::installed, Ok);
         Ok((registry.and_then(|registry| registry.resolve(name)).map_err(config)?, parent))
     }
@@ -85,6 +90,7 @@ impl Lock {
             sources: SmallVec::new(),
             limit: None,
             signal: Signal::default(),
+            heeds_shutdown: AtomicBool::new(false),
             state: AtomicUsize::new(0),
         });
         let blocked = if hold.parent.is_some() { try_reenter(&mut hold, 0)? } else { None };
@@ -92,6 +98,7 @@ impl Lock {
     }
 
     /// Starts over if a grant is lost before it can be used, for as long as the call may wait.
+    /// If it went back because the call was not polled, that wait starts over too.
     async fn wait_for(
         &self,
         mut hold: UniqueArc<Hold>,
@@ -110,21 +117,23 @@ impl Lock {
             let function = terms.site.facts.function;
             let span = tracing::debug_span!(target: "dlock", "dlock.wait", ?key, backend, function);
             let claims = purpose != Purpose::Optimistic;
-            let result = claim_rest(&mut hold, terms, claims, self.max_hold, &mut patience, began)
-                .instrument(span)
-                .await;
+            let result =
+                claim_rest(&mut hold, terms, claims, &mut patience, began).instrument(span).await;
             let granted = Moment::now();
             terms.site.meters().waited(granted.since(began));
             result?;
 
+            let until = self.max_hold.map_or(Moment::NEVER, |limit| granted + limit);
+            hold.tenure.as_ref().inspect(|tenure| tenure.collect(until));
             let Some(ending) = hold.ending_by(granted) else {
                 return Ok(Guard::new(hold, self.limits(), Some(granted)));
             };
             hold.check_sources()?;
-            if patience.is_over() {
+            if ending.loss == Loss::Released {
+                patience = Patience::new(patience.wait);
+            } else if patience.is_over() {
                 let reason = format!("the lock was lost before the body began: {}", ending.loss);
-                let (key, backend) = (self.first_key().into(), hold.backend.name().into());
-                return Err(LockError::Unavailable { key, backend, reason });
+                return Err(LockError::unavailable(self.first_key(), hold.backend.name(), reason));
             }
             drop(hold);
             (hold, blocked) = self.approach(purpose)?;
@@ -133,7 +142,7 @@ impl Lock {
 
     #[cold]
     fn refused(&self, error: LockError) -> LockError {
-        tracing::debug!(target: "dlock", "{error}");
+        shielded(|| tracing::debug!(target: "dlock", "{error}"));
         self.source.site().meters().ended(Outcome::of(&error));
         error
     }
@@ -155,6 +164,7 @@ impl Lock {
             renew: self.renew,
             hand_off: plain && !fair,
             standing: purpose == Purpose::Leader,
+            nested: purpose != Purpose::Leader && hold.ancestors().next().is_some(),
         }
     }
 }

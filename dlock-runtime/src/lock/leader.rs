@@ -1,6 +1,6 @@
 //! Leader election: a lock that is taken again whenever it is lost.
 
-use std::pin::pin;
+use std::{future::pending, pin::pin, sync::atomic::Ordering::SeqCst};
 
 use super::{Lock, Purpose};
 use crate::{ClaimInfo, Guard, Lease, LockError, Loss};
@@ -15,8 +15,8 @@ impl Lock {
     /// # Errors
     ///
     /// `ShuttingDown` as soon as [`shutdown`](crate::shutdown) begins: the body is dropped and the
-    /// key handed over without waiting for the grace period. Otherwise any [`LockError`] from
-    /// taking the lock.
+    /// key handed over, unless the body has called [`Lease::stopping`], which gets it the grace
+    /// period. Otherwise any [`LockError`] from taking the lock.
     ///
     /// # Examples
     ///
@@ -30,15 +30,23 @@ impl Lock {
     /// # Ok(()) }
     /// ```
     pub async fn lead<F: Future>(
-        self,
+        mut self,
         mut body: impl FnMut(Lease) -> F,
     ) -> Result<F::Output, LockError> {
         loop {
-            let guard = self.take(Purpose::Leader).await?;
+            let guard = self.campaign().await?;
             let (lease, body) = (guard.lease().clone(), &mut body);
             if let Some(result) = reign(async move { body(lease).await }, guard).await {
                 return result;
             }
+        }
+    }
+
+    /// Waits for the next term.
+    pub(crate) async fn campaign(&mut self) -> Result<Guard, LockError> {
+        match self.take(Purpose::Leader).await {
+            Err(error) if self.has_led => Err(error.following_a_body()),
+            result => result.inspect(|_| self.has_led = true),
         }
     }
 
@@ -61,10 +69,7 @@ pub async fn reign<F: Future>(body: F, guard: Guard) -> Option<Result<F::Output,
         let body = pin!(body);
         tokio::select! {
             biased;
-            () = lease.stopping() => Err(LockError::ShuttingDown {
-                key: lease.key().to_owned(),
-                backend: lease.backend().to_owned(),
-            }),
+            error = dismissed(&lease) => Err(error),
             result = guard.watch(body) => result,
         }
     };
@@ -75,4 +80,13 @@ pub async fn reign<F: Future>(body: F, guard: Guard) -> Option<Result<F::Output,
         Err(LockError::Lost { reason, .. }) if reason != Loss::Shutdown && !hopeless => None,
         result => Some(result),
     }
+}
+
+/// Completes when a shutdown begins, unless the leader listens for that itself.
+async fn dismissed(lease: &Lease) -> LockError {
+    lease.0.backend.registry.stopping().raised().await;
+    if lease.0.heeds_shutdown.load(SeqCst) {
+        pending::<()>().await;
+    }
+    LockError::shutting_down(lease.key(), lease.backend()).following_a_body()
 }

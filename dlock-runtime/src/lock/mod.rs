@@ -56,6 +56,8 @@ pub struct Lock {
     fair: Option<bool>,
     shared: bool,
     permits: Option<u32>,
+    /// Whether a leader's body has run in an earlier term.
+    has_led: bool,
 }
 
 /// What becomes of a body whose lease is lost. Either way the call returns [`LockError::Lost`].
@@ -78,8 +80,11 @@ impl Lock {
         Self::on(smallvec![Key::new(key)], Source::Caller(Location::caller()))
     }
 
-    /// The lock on all of `keys` or none. Their order and repetition don't matter, and no two
-    /// such locks deadlock. Losing one key loses the lease.
+    /// The lock on all of `keys`. Their order and repetition don't matter, and no two such locks
+    /// deadlock. Losing one key loses the lease.
+    ///
+    /// While it waits for one key it holds those that sort before it, so others find them busy. A
+    /// call that [tries once](Self::wait) waits for none, and gives back what it got at once.
     #[track_caller]
     pub fn all(keys: impl IntoIterator<Item: fmt::Display>) -> Self {
         let mut distinct = BTreeSet::new();
@@ -108,6 +113,7 @@ impl Lock {
             fair: None,
             shared: false,
             permits: None,
+            has_led: false,
         }
     }
 

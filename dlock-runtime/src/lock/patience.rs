@@ -1,6 +1,7 @@
 //! Counts a call's `wait`.
 
 use std::{
+    future::poll_fn,
     pin::Pin,
     task::{Context, Poll},
     time::Duration,
@@ -51,4 +52,10 @@ impl Patience {
         });
         timer.as_mut().poll(cx)
     }
+}
+
+/// Sleeps for `span`, with or without a runtime.
+pub(super) async fn pause(backend: &Backend, span: Duration) {
+    let mut patience = Patience::new(span);
+    poll_fn(|cx| patience.poll(cx, backend)).await;
 }

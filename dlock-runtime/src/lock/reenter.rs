@@ -4,7 +4,7 @@ use std::future::poll_fn;
 
 use super::{claim::error, patience::Patience};
 use crate::{
-    LockError,
+    LockError, Loss,
     driver::Refusal,
     lease::{
         gate::Share,
@@ -13,7 +13,8 @@ use crate::{
     store::Mode,
 };
 
-/// One of a hold's parts, and the gate that another call nested in the same body has taken.
+/// One of a hold's parts, and a gate that it can't pass: another call nested in the same body has
+/// taken it, or no claim stands behind it.
 pub(super) struct Blocked(usize, Entry);
 
 /// Passes the gate of the innermost holder of each key from part `first` on, in key order, as far
@@ -33,7 +34,7 @@ pub(super) fn try_reenter(hold: &mut Hold, first: usize) -> Result<Option<Blocke
             .find_map(|(depth, outer)| Some((depth, outer, outer.find(&hold.parts[own].key)?)));
         let Some((depth, outer, part)) = holder else { continue };
         let entry = Entry { depth, part: part as u32, share: share(hold, own, outer)? };
-        if !outer.parts[part].gate.try_enter(entry.share) {
+        if outer.parts[part].is_unclaimed() || !outer.parts[part].gate.try_enter(entry.share) {
             return Ok(Some(Blocked(own, entry)));
         }
         hold.enter(own, entry);
@@ -49,6 +50,12 @@ pub(super) async fn reenter(
 ) -> Result<(), LockError> {
     while let Some(Blocked(own, entry)) = blocked {
         let (outer, part) = hold.source(entry);
+        if part.is_unclaimed() {
+            outer.demand_claims();
+            // That drops the outer body here, so it never sees the error.
+            tokio::task::yield_now().await;
+            return Err(outer.error(&Loss::Released.into()));
+        }
         tokio::select! {
             biased;
             () = part.gate.enter(entry.share) => {}
@@ -94,9 +101,6 @@ fn share(hold: &Hold, own: usize, outer: &Hold) -> Result<Share, LockError> {
 #[cold]
 fn deadlock(hold: &Hold, own: usize, outer: &Hold, asks: &str, holds: &str) -> LockError {
     let [inner, outer] = [hold, outer].map(|hold| hold.site.facts.function);
-    LockError::Deadlock {
-        key: hold.parts[own].key.to_string(),
-        backend: hold.backend.name().to_owned(),
-        reason: format!("`{inner}` {asks}, but its caller `{outer}` {holds}"),
-    }
+    let reason = format!("`{inner}` {asks}, but its caller `{outer}` {holds}");
+    LockError::deadlock(&hold.parts[own].key, hold.backend.name(), reason)
 }

@@ -12,7 +12,7 @@ use crate::{
     store::{Finding, Key, Store, StoreError},
 };
 
-/// The longest that an operator's question may take.
+/// The longest that an operator's question may take, unless `timeout` is longer.
 const LIMIT: Duration = Duration::from_secs(10);
 /// The most keys in a page, so that no one call stalls a server.
 const LARGEST_PAGE: usize = 1000;
@@ -101,10 +101,7 @@ impl Backend {
     /// Why it could not, or `ShuttingDown`.
     pub async fn health(&self) -> Result<(), LockError> {
         if self.registry.stopping().is_raised() {
-            return Err(LockError::ShuttingDown {
-                key: String::new(),
-                backend: self.name().into(),
-            });
+            return Err(LockError::shutting_down("", self.name()));
         }
         self.ask(|store| async move { store.health().await }).await.map_err(self.fail(""))
     }
@@ -149,7 +146,8 @@ impl Backend {
         F: Future<Output = Result<T, StoreError>> + Send + 'static,
     {
         let driver = self.driver();
-        keeper::run_for(driver.profile.placement, LIMIT, question(Arc::clone(&driver.store))).await
+        let limit = LIMIT.max(driver.profile.timeout);
+        keeper::run_for(driver.profile.placement, limit, question(Arc::clone(&driver.store))).await
     }
 
     fn valid(&self, key: impl fmt::Display) -> Result<Key, LockError> {

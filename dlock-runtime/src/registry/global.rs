@@ -5,20 +5,21 @@ use std::{borrow::Cow, time::Duration};
 use once_cell::sync::OnceCell;
 
 use super::Registry;
-use crate::{Config, LockError, lease::ambient::Ambient};
+use crate::{Config, LockError, lease::ambient::Ambient, process};
 
 static INSTALLED: OnceCell<Registry> = OnceCell::new();
 
 impl Config {
     /// Connects, checks every attribute in the program against the backends, and makes them the
-    /// ones that locks use. A second call with the same settings succeeds and changes nothing.
+    /// ones that locks use. A second call with the same settings, which includes the same pools and
+    /// callbacks, succeeds and changes nothing.
     ///
     /// # Errors
     ///
     /// As [`connect`](Self::connect) and [`Registry::check_attributes`], or `Config` if different
     /// settings are already installed.
     pub async fn install(self) -> Result<(), LockError> {
-        let installed = match INSTALLED.get() {
+        let installed = match INSTALLED.get().filter(|_| !process::is_fork()) {
             Some(installed) => installed,
             None => {
                 let registry = self.clone().connect().await?;
@@ -32,7 +33,7 @@ impl Config {
             return Err(LockError::config("", "", reason));
         }
         if installed.stopping().is_raised() {
-            return Err(LockError::ShuttingDown { key: String::new(), backend: String::new() });
+            return Err(LockError::shutting_down("", ""));
         }
         Ok(())
     }

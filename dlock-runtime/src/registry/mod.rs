@@ -17,7 +17,9 @@ pub use self::{
     global::{registry, shutdown},
     queue::{ClaimInfo, Page, Queue},
 };
-use crate::{Config, LockError, driver::Running, lease::ambient::Ambient, signal::Signal};
+use crate::{
+    BackendConfig, Config, LockError, driver::Running, lease::ambient::Ambient, signal::Signal,
+};
 
 /// A set of connected backends. Cheap to clone.
 ///
@@ -33,7 +35,7 @@ pub struct Registry(
 struct Inner {
     config: Config,
     drivers: Vec<Running>,
-    /// Per driver, what its transactions share.
+    /// Per name, what its transactions share.
     #[cfg(any(feature = "postgres", feature = "mysql"))]
     databases: std::sync::OnceLock<Vec<Option<Arc<crate::transaction::Database>>>>,
     /// Configured names, then aliases, then the fallback. Several may share a driver.
@@ -45,9 +47,12 @@ struct Inner {
     cancelled: Signal,
 }
 
+#[derive(Clone)]
 struct Name {
     text: String,
     driver: usize,
+    #[cfg_attr(not(any(feature = "postgres", feature = "mysql")), expect(dead_code))]
+    config: BackendConfig,
 }
 
 impl Registry {

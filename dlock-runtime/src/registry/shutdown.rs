@@ -6,38 +6,42 @@ use futures_util::future::join_all;
 use tokio::time::timeout;
 
 use super::Registry;
-use crate::{Loss, keeper};
+use crate::{Loss, driver::Admission, keeper, process};
 
 /// How long cancelled bodies get to reach an await point and be dropped.
 const STOPPING: Duration = Duration::from_secs(1);
 
 impl Registry {
     /// Refuses waiters and new calls, signals [`Lease::stopping`](crate::Lease::stopping), and
-    /// keeps renewing for up to `grace` while bodies finish. Then it cancels those that are left.
+    /// keeps renewing for up to `grace` while bodies finish. Those may still take other locks. Then
+    /// it cancels the bodies that are left, and waits for the store to hear of every release.
+    ///
+    /// If the store is away, that last wait is the backend's `timeout`. For a `min_hold` that is
+    /// not stored yet, it is the rest of the lease, since otherwise the job would run again.
     ///
     /// Only what has stopped is released. A body stuck in a blocking call, or a guard that is still
     /// alive, keeps its key until its `ttl` runs out. There is no way back from a shutdown.
     pub async fn shutdown(&self, grace: Duration) {
+        if process::is_fork() {
+            return;
+        }
         let drivers = &self.0.drivers;
         self.stopping().raise(Loss::Shutdown);
-        drivers.iter().for_each(|driver| driver.refuse_all());
+        drivers.iter().for_each(|driver| driver.admit_only(Admission::Nested));
         let calls_ended = || join_all(drivers.iter().map(|driver| driver.calls_ended()));
         let overran = timeout(grace, calls_ended()).await.is_err();
         self.cancelled().raise(Loss::Shutdown);
+        drivers.iter().for_each(|driver| driver.admit_only(Admission::Nobody));
         if overran {
             drivers.iter().for_each(|driver| driver.forfeit_all());
             _ = timeout(STOPPING, calls_ended()).await;
         }
         join_all(drivers.iter().map(|driver| {
             let driver = Arc::clone(driver);
-            keeper::run_for(
-                driver.profile.placement,
-                driver.profile.timeout + STOPPING,
-                async move {
-                    driver.flushed().await;
-                    Ok(())
-                },
-            )
+            keeper::run_for(driver.profile.placement, Duration::MAX, async move {
+                driver.flush().await;
+                Ok(())
+            })
         }))
         .await;
     }

@@ -20,7 +20,8 @@ const FALLBACK: &str = "(fallback)";
 impl Config {
     /// Connects to every backend, and gives a registry without installing it.
     ///
-    /// Names with the same settings share one connection, and their locks re-enter each other.
+    /// Names with the same settings, pools aside, share their connections, and their locks re-enter
+    /// each other.
     ///
     /// # Errors
     ///
@@ -31,8 +32,9 @@ impl Config {
         let mut distinct: Vec<(&str, &BackendConfig)> = Vec::new();
         let mut names = Vec::new();
         for (name, backend) in named.chain(self.fallback.iter().map(|it| (FALLBACK, it))) {
-            let known = distinct.iter().position(|(_, other)| other.same_as(backend));
-            names.push(Name { text: name.to_owned(), driver: known.unwrap_or(distinct.len()) });
+            let known = distinct.iter().position(|(_, other)| other.same_store(backend));
+            let driver = known.unwrap_or(distinct.len());
+            names.push(Name { text: name.to_owned(), driver, config: backend.clone() });
             distinct.extend(known.is_none().then_some((name, backend)));
         }
         let fallback = self.fallback.as_ref().map(|_| self.backends.len());
@@ -41,8 +43,7 @@ impl Config {
             found.ok_or_else(|| LockError::config("", name, self.why_missing(Some(name))))
         };
         for (alias, existing) in &self.aliases {
-            let driver = names[position(&names, existing)?].driver;
-            names.push(Name { text: alias.clone(), driver });
+            names.push(Name { text: alias.clone(), ..names[position(&names, existing)?].clone() });
         }
         let default = match &self.default {
             Some(name) => Some(position(&names, name)?),

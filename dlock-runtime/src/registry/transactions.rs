@@ -6,14 +6,16 @@ use super::{Backend, Registry};
 use crate::{LockError, lock::NO_TRANSACTIONS, transaction::Database};
 
 impl Registry {
-    /// Checks each backend's `pool`.
+    /// Checks each backend's `pool`. Names with the same settings share a database.
     pub(super) async fn open_databases(&self) -> Result<(), LockError> {
-        let mut databases = Vec::new();
-        for (index, driver) in self.0.drivers.iter().enumerate() {
-            let name = self.0.names.iter().find(|name| name.driver == index);
-            let name = name.map_or("", |name| &name.text);
-            let database = Database::open(driver).await;
-            databases.push(database.map_err(|error| LockError::from_store("", name, &error))?);
+        let (names, mut databases) = (&self.0.names, Vec::<Option<Arc<Database>>>::new());
+        for name in names {
+            let twin = names.iter().zip(&databases).find(|(it, _)| it.config.same_as(&name.config));
+            let database = match twin {
+                Some((_, database)) => Ok(database.clone()),
+                None => Database::open(&self.0.drivers[name.driver], &name.config).await,
+            };
+            databases.push(database.map_err(|it| LockError::from_store("", &name.text, &it))?);
         }
         self.0.databases.get_or_init(|| databases);
         Ok(())
@@ -23,9 +25,7 @@ impl Registry {
 impl Backend {
     /// Its database, if that is of the kind that a transaction's type names, or the reason why not.
     pub(crate) fn database(&self, kind: &str) -> Result<&Arc<Database>, String> {
-        let inner = &self.registry.0;
-        let driver = inner.names[self.name].driver;
-        let database = inner.databases.get().and_then(|databases| databases[driver].as_ref());
+        let database = self.registry.0.databases.get().and_then(|all| all[self.name].as_ref());
         let database = database.ok_or(NO_TRANSACTIONS)?;
         database.serve(kind).map(|()| database)
     }

@@ -8,6 +8,7 @@ use std::{error::Error, fmt, sync::Arc, time::Duration};
 pub struct StoreError {
     kind: StoreErrorKind,
     message: Arc<str>,
+    permanent: bool,
 }
 
 /// What a [`StoreError`] means for the caller.
@@ -18,7 +19,9 @@ pub enum StoreErrorKind {
     Unavailable,
     /// The store grants nothing for this long. Calls that can't wait for that fail at once.
     Recovering(Duration),
-    /// Somebody has to change a setting. Calls fail at once; renewals still retry.
+    /// Somebody has to change a setting. This fails start-up. Later it counts as an outage, since
+    /// a password, a right or a table that has worked may be back in a moment, unless it is
+    /// [permanent](StoreError::permanent).
     Config,
 }
 
@@ -38,8 +41,26 @@ impl StoreError {
         Self::new(StoreErrorKind::Config, &message)
     }
 
+    /// A [`config`](Self::config) failure that no wait will end, such as a `ttl` that the store
+    /// can't give or data in a newer format. Calls fail at once; renewals still retry.
+    pub fn permanent(message: impl fmt::Display) -> Self {
+        Self { permanent: true, ..Self::config(message) }
+    }
+
+    pub(crate) fn is_permanent(&self) -> bool {
+        self.permanent
+    }
+
+    /// What this means on a backend that has worked.
+    pub(crate) fn after_start_up(self) -> Self {
+        match self.kind {
+            StoreErrorKind::Config if !self.permanent => Self::unavailable(self),
+            _ => self,
+        }
+    }
+
     fn new(kind: StoreErrorKind, message: &dyn fmt::Display) -> Self {
-        Self { kind, message: message.to_string().into() }
+        Self { kind, message: message.to_string().into(), permanent: false }
     }
 
     /// What this means for the caller.

@@ -35,7 +35,7 @@ pub use self::{
     request::{Action, Answer, Live, Request},
     trust::Trust,
 };
-use crate::BackendConfig;
+use crate::{BackendConfig, Tls};
 pub use crate::{clock::Moment, key::Key};
 
 /// Opens a store. Runs once per backend, on dlock's own thread.
@@ -63,6 +63,15 @@ pub struct Setup {
     pub events: Events,
 }
 
+impl Setup {
+    /// The backend's [`tls`](BackendConfig::tls) setting. A store that can't honour one must refuse
+    /// to connect.
+    #[must_use]
+    pub fn tls(&self) -> Option<&Tls> {
+        self.config.tls.as_ref()
+    }
+}
+
 /// An open store. Its async methods run on dlock's thread, under a deadline.
 #[async_trait]
 pub trait Store: Any + Send + Sync {
@@ -73,7 +82,8 @@ pub trait Store: Any + Send + Sync {
     fn link(&self) -> Box<dyn Link>;
 
     /// Which server has `key`. Servers get batches of their own, so that a frozen one holds up no
-    /// other. The answer may be stale: any link must still serve any key.
+    /// other. The answer may be stale: any link must still serve any key. It is asked
+    /// under the driver's mutex, so it must not block or panic.
     fn partition(&self, _key: &Key) -> usize {
         0
     }
@@ -132,7 +142,7 @@ pub struct Profile {
     /// serves those faster than a mixed one.
     pub removals_apart: bool,
     /// How long a batch may take, connecting included. After a time-out it gets up to four times
-    /// this.
+    /// this. It is also the default of [`BackendConfig::timeout`], and is raised to that.
     pub timeout: Duration,
     /// Whether claims expire by themselves. If not, a removal is retried until it succeeds.
     pub expires: bool,

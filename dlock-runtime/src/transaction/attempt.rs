@@ -2,7 +2,7 @@
 
 use std::{pin::pin, time::Duration};
 
-use tokio::time::timeout;
+use tokio::time::{Instant, timeout, timeout_at};
 
 use super::{
     TransactionConnection,
@@ -19,6 +19,10 @@ pub struct Transaction {
     retries: Option<u32>,
     /// How many attempts have been rolled back to run again.
     failed: u32,
+    /// Whether a body has run.
+    ran: bool,
+    /// Whether the last attempt was stopped because a nested call needs its keys claimed.
+    needs_claims: bool,
     /// What the next attempt takes its lock for.
     purpose: Purpose,
     started: Option<Started>,
@@ -71,7 +75,15 @@ impl Transaction {
     /// One attempt, under claims.
     #[must_use]
     pub fn row(lock: Lock) -> Self {
-        Self { lock, retries: None, failed: 0, purpose: Purpose::Row, started: None }
+        Self {
+            lock,
+            retries: None,
+            failed: 0,
+            ran: false,
+            needs_claims: false,
+            purpose: Purpose::Row,
+            started: None,
+        }
     }
 
     /// An attempt under no claims, and up to `retries` more. The last of those takes claims.
@@ -124,6 +136,10 @@ impl Transaction {
         succeeded: impl FnOnce(&T) -> bool,
     ) -> Option<Result<T, LockError>> {
         match self.commit(ran, succeeded).await {
+            Err(_) if self.needs_claims => {
+                self.purpose = Purpose::Row;
+                None
+            }
             Err(LockError::Conflict { .. }) if self.may_retry() => {
                 self.failed += 1;
                 if !self.may_retry() {
@@ -140,7 +156,7 @@ impl Transaction {
     }
 
     async fn start(&self, kind: &str) -> Result<Started, LockError> {
-        if self.failed == 0 {
+        if !self.ran {
             return start(&self.lock, self.purpose, kind).await;
         }
         if self.purpose == Purpose::Optimistic {
@@ -164,6 +180,9 @@ impl Transaction {
     ) -> Result<(), LockError> {
         let mut started = self.started.take().expect("an attempt has begun");
         let (open, lease) = (&mut started.open, started.guard.lease());
+        (self.ran, self.needs_claims) = (true, lease.0.needs_claims());
+        let patience = lease.0.backend.driver().timeout;
+        let mut release_by = None;
         let conflict = |reason: &str| {
             let (key, backend) = subject(lease);
             Verdict::Error(LockError::Conflict { key, backend, reason: reason.into() })
@@ -181,9 +200,10 @@ impl Transaction {
             },
             Some(Ok(false)) => {
                 let optimistic = self.may_retry() || open.unclaimed_since().is_some();
-                match open.roll_back_and_blame(took).await {
-                    Ok(Blame::Ended) => Verdict::Error(ended(lease)),
-                    Ok(Blame::Rival) if optimistic => {
+                release_by = Some(Instant::now() + patience);
+                match timeout(patience, open.roll_back_and_blame(took)).await {
+                    Ok(Ok(Blame::Ended)) => Verdict::Error(ended(lease)),
+                    Ok(Ok(Blame::Rival)) if optimistic => {
                         conflict("the body failed while another writer was at work")
                     }
                     _ => Verdict::Output(false),
@@ -194,7 +214,12 @@ impl Transaction {
         drop(started.open);
         match verdict {
             Verdict::Output(committed) => {
-                started.guard.finish(Ok(committed)).await;
+                // The rollback and the release share one `timeout`.
+                let released = started.guard.finish(Ok(committed));
+                match release_by {
+                    Some(deadline) => _ = timeout_at(deadline, released).await,
+                    None => _ = released.await,
+                }
                 Ok(())
             }
             Verdict::Error(error) => {

@@ -17,12 +17,13 @@ use super::{
     scripts::{Script, Scripts, values},
 };
 use crate::{
+    BackendConfig,
     backends::sql::{
         Kind, SqlStore,
         fault::{Cause, Fault},
     },
     driver::Driver,
-    keeper::Task,
+    keeper::{self, Task},
     store::{Key, StoreError},
 };
 
@@ -42,19 +43,26 @@ pub(crate) struct Database {
 
 impl Database {
     /// `None` if the backend has no transaction strategies.
-    pub(crate) async fn open(driver: &Driver) -> Result<Option<Arc<Self>>, StoreError> {
+    pub(crate) async fn open(
+        driver: &Driver,
+        config: &BackendConfig,
+    ) -> Result<Option<Arc<Self>>, StoreError> {
+        let own_pool = config.pool.is_none();
+        let none = || match own_pool {
+            true => Ok(None),
+            false => Err(StoreError::config("`pool` is for PostgreSQL and MySQL; remove it")),
+        };
         let store: Arc<dyn Any + Send + Sync> = driver.store.clone();
-        let Ok(store) = store.downcast::<SqlStore>() else { return Ok(None) };
-        let own_pool = store.config().pool.is_none();
+        let Ok(store) = store.downcast::<SqlStore>() else { return none() };
         let scripts = match store.kind() {
             #[cfg(feature = "postgres")]
             Kind::Postgres => super::postgres::SCRIPTS.on(store.tables(), own_pool),
             #[cfg(feature = "mysql")]
             Kind::MySql => super::mysql::SCRIPTS.on(store.tables(), own_pool),
             #[cfg(feature = "sqlite")]
-            Kind::Sqlite => return Ok(None),
+            Kind::Sqlite => return none(),
         };
-        let given = store.config().pool.as_deref().map(|pool| {
+        let given = config.pool.as_deref().map(|pool| {
             Pool::given(store.kind(), pool).ok_or_else(|| {
                 StoreError::config(format_args!(
                     "`pool` is for another kind of database; give a pool for {}",
@@ -89,6 +97,11 @@ impl Database {
         }
         self.reap();
         Ok(())
+    }
+
+    /// The longest that one of dlock's own statements may take, a commit aside.
+    pub(super) fn step(&self) -> Duration {
+        self.store.config().deadline(STEP)
     }
 
     /// How `key` is written in a statement.
@@ -134,7 +147,10 @@ impl Database {
     }
 
     fn reap(self: &Arc<Self>) {
-        self.reaping.call_once(|| drop(self.keeper.spawn(reaper::run(Arc::downgrade(self)))));
+        self.reaping.call_once(|| {
+            let database = Arc::downgrade(self);
+            self.keeper.spawn(keeper::supervise("reaper", move || reaper::run(database.clone())));
+        });
     }
 
     /// A commit through `pool` must see the claims, so a row written through the URL must show.

@@ -83,7 +83,8 @@ impl Lock {
     /// times, so it should change nothing outside its transaction.
     ///
     /// An attempt takes the lock, as under [`row`](Self::row), if it is the last retry, if it finds
-    /// the lock taken, or if the one before it outlasted `ttl`.
+    /// the lock taken, or if the one before it outlasted `ttl`. An attempt that makes a nested call
+    /// on one of its keys is stopped there and runs again under the lock, which uses up no retry.
     ///
     /// # Errors
     ///

@@ -160,7 +160,7 @@ impl Open {
         self.hold.check().map_err(Failure::Lost)?;
 
         self.committing = Some(committing);
-        let limit = self.ttl.clamp(COMMIT[0], COMMIT[1]);
+        let limit = self.ttl.clamp(COMMIT[0], COMMIT[1]).max(self.database.step());
         let result = match self.session().run_within(limit, sql).await {
             Ok(verdict) if verdict.len() != 1 => {
                 return Err(Failure::Unanswered(sqlx::Error::RowNotFound));
@@ -182,7 +182,7 @@ impl Open {
     /// Rolls back. Gives how long a statement must wait before it can lose a deadlock.
     pub(super) async fn roll_back(&mut self) -> sqlx::Result<Duration> {
         let sql = self.database.scripts.rollback.with(&[("{id}", &self.id)]);
-        let micros = self.session().run(sql).await?.pop().unwrap_or_default();
+        let micros = self.run(sql).await?.pop().unwrap_or_default();
         self.ended();
         Ok(Duration::from_micros(micros.unsigned_abs()))
     }
@@ -194,7 +194,7 @@ impl Open {
         let rejection = match self.miscount() {
             Some(Rejection::Ended) => return Ok(Blame::Ended),
             Some(_) => return Ok(Blame::Body),
-            None => match self.session().run(intact).await {
+            None => match self.run(intact).await {
                 Ok(_) => None,
                 Err(error) => Some(Rejection::of(&error).ok_or(error)?),
             },
@@ -225,7 +225,7 @@ impl Open {
     async fn note_time(&mut self) -> sqlx::Result<()> {
         if self.seen.is_none() && Moment::now().since(self.clock[0]) > self.ttl / 8 {
             let (sent, sql) = (Moment::now(), self.database.scripts.clock.with(&[]));
-            self.session().run(sql).await?;
+            self.run(sql).await?;
             self.clock = [sent, Moment::now()];
         }
         Ok(())
@@ -260,9 +260,10 @@ impl Open {
         let (counted, wanted) = self.session().depth();
         if self.database.given.is_none() && counted == wanted {
             let sql = [&sql, ";", self.database.scripts.spare].concat();
-            self.session().run(sql).await?;
+            self.run(sql).await?;
         } else {
-            self.session().begin(sql).await?;
+            let limit = self.database.step();
+            self.session().begin(limit, sql).await?;
         }
         self.clock = [sent, Moment::now()];
         Ok(())
@@ -273,9 +274,14 @@ impl Open {
         let (script, names) = (&self.database.scripts.tickets, self.names.join(","));
         let sql = first + &script.with(&[("{ttl}", &ttl.as_micros()), ("{names}", &names)]);
         self.state = State::Asking;
-        let tickets = self.session().run(sql).await?;
+        let tickets = self.run(sql).await?;
         self.state = State::Clean;
         Ok(tickets)
+    }
+
+    async fn run(&mut self, sql: String) -> sqlx::Result<Vec<i64>> {
+        let limit = self.database.step();
+        self.session().run_within(limit, sql).await
     }
 
     fn ended(&mut self) {

@@ -16,7 +16,7 @@ use crate::{
     store::StoreError,
 };
 
-/// The longest that one of dlock's own statements may take, a commit aside.
+/// How long one of dlock's own statements usually gets.
 pub(super) const STEP: Duration = Duration::from_secs(3);
 
 #[derive(Clone)]
@@ -143,17 +143,17 @@ impl Session {
     }
 
     /// Runs a script that begins a transaction. sqlx then makes savepoints of the body's own.
-    pub(super) async fn begin(&mut self, sql: String) -> sqlx::Result<()> {
+    pub(super) async fn begin(&mut self, limit: Duration, sql: String) -> sqlx::Result<()> {
         let sql = Some(AssertSqlSafe(sql).into_sql_str());
         match self {
             #[cfg(feature = "postgres")]
             Self::Postgres(it) => {
-                within(STEP, sqlx::postgres::PgTransactionManager::begin(it, sql)).await?;
-                within(STEP, sqlx::postgres::PgTransactionManager::begin(it, None)).await
+                within(limit, sqlx::postgres::PgTransactionManager::begin(it, sql)).await?;
+                within(limit, sqlx::postgres::PgTransactionManager::begin(it, None)).await
             }
             #[cfg(feature = "mysql")]
             Self::MySql(it) => {
-                within(STEP, sqlx::mysql::MySqlTransactionManager::begin(it, sql)).await
+                within(limit, sqlx::mysql::MySqlTransactionManager::begin(it, sql)).await
             }
         }
     }

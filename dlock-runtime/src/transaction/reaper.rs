@@ -17,6 +17,7 @@ use super::{
 };
 use crate::{
     backends::sql::fault::Fault,
+    report::log,
     store::{Moment, StoreError},
 };
 
@@ -61,7 +62,8 @@ pub(super) async fn run(database: Weak<Database>) {
         if let Err(error) = &killed {
             session.take().into_iter().for_each(Session::close);
             if !failing {
-                tracing::warn!(target: "dlock", "can't end transactions that lost their lock: {error}");
+                let error = error.clone();
+                log!(warn, "can't end transactions that lost their lock: {error}");
             }
         }
         failing = killed.is_err();
@@ -110,11 +112,11 @@ async fn round(
         match session.run(kill).await {
             Ok(_) if abandoned.contains(&id) => {}
             Ok(_) => {
-                tracing::warn!(target: "dlock", session = other, "ended a transaction that lost its lock");
+                log!(warn, session = other, "ended a transaction that lost its lock");
             }
             // It has just ended by itself, or it is another user's.
             Err(sqlx::Error::Database(error)) => {
-                tracing::debug!(target: "dlock", session = other, "can't end a transaction: {error}");
+                log!(debug, session = other, "can't end a transaction: {error}");
             }
             Err(error) => return Err(error.into()),
         }

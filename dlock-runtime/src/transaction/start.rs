@@ -3,14 +3,16 @@
 use std::{borrow::Cow, pin::pin, sync::Arc, time::Duration};
 
 use backon::{BackoffBuilder, ExponentialBuilder};
-use tokio::time::{Instant, sleep};
+use tokio::time::{Instant, sleep, timeout};
 
-use super::{Database, open::Open, pool::STEP, scripts::Rejection};
+use super::{Database, open::Open, scripts::Rejection};
 use crate::{
     Guard, Lock, LockError,
     backends::sql::fault::{self, Cause, Fault},
+    keeper,
     lease::hold::Hold,
     lock::Purpose,
+    store::StoreError,
 };
 
 /// A lock and its transaction, which is dropped first.
@@ -42,11 +44,13 @@ pub(super) async fn start(
         .map_err(|reason| LockError::config(lock.first_key(), backend.name(), reason))?;
     let (began, wait) = (Instant::now(), lock.patience(purpose));
     let left = || if wait == Duration::MAX { wait } else { wait.saturating_sub(began.elapsed()) };
+    let patience = backend.driver().timeout;
     let (mut lock, mut failures) = (Cow::Borrowed(lock), 0);
     loop {
         let guard = lock.take(purpose).await.map_err(|error| after(wait, error))?;
         let hold = &guard.lease().0;
-        let begun = guard.watch(pin!(begin(database, hold, purpose, lock.ttl, left()))).await;
+        let limit = left().max(patience);
+        let begun = guard.watch(pin!(begin(database, hold, purpose, lock.ttl, limit))).await;
         let error = match begun {
             Ok(Ok(Some(open))) => return Ok(Started { open, guard }),
             Ok(Ok(None)) => {
@@ -56,17 +60,17 @@ pub(super) async fn start(
             }
             Ok(Err(fault)) => explain(database, hold, fault, wait),
             Err(lost) if hold.check_sources().is_err() => lost,
-            Err(lost) => LockError::Unavailable {
-                key: lost.key().into(),
-                backend: lost.backend().into(),
-                reason: format!("the transaction did not begin in time: {lost}"),
-            },
+            Err(lost) => {
+                let reason = format!("the transaction did not begin in time: {lost}");
+                LockError::unavailable(lost.key(), lost.backend(), reason)
+            }
         };
         guard.finish(Err(&error)).await;
         failures += 1;
-        // One more try is always due: a pooled connection may have died while it was idle.
+        // Even without a `wait`, one more try is due: a pooled connection may have died while idle.
+        let second_try = failures == 1 && began.elapsed() < patience;
         let lasting = matches!(error, LockError::Config { .. }) || left().is_zero();
-        if error.body_ran() || failures > 1 && lasting {
+        if error.body_ran() || lasting && !second_try {
             return Err(error);
         }
         back_off(failures).await;
@@ -80,42 +84,43 @@ async fn begin(
     hold: &triomphe::Arc<Hold>,
     purpose: Purpose,
     ttl: Duration,
-    wait: Duration,
+    limit: Duration,
 ) -> Result<Option<Open>, Fault> {
     if purpose == Purpose::Optimistic && !hold.sources.is_empty() {
         return Ok(None);
     }
-    let mut open = Open::new(database, hold, ttl, database.session(wait.max(STEP)).await?);
-    if purpose == Purpose::Row {
-        open.begin_row().await?;
-    } else if !open.begin_optimistic().await? {
-        return Ok(None);
-    }
-    Ok(Some(open))
+    let asked = Instant::now();
+    let mut open = Open::new(database, hold, ttl, database.session(limit).await?);
+    let begin = async {
+        match purpose {
+            Purpose::Row => open.begin_row().await.map(|()| true),
+            _ => open.begin_optimistic().await,
+        }
+    };
+    let begun = timeout(limit.saturating_sub(asked.elapsed()), begin).await;
+    Ok(begun.map_err(|_| keeper::silence(hold.backend.driver().timeout))??.then_some(open))
 }
 
 fn explain(database: &Database, hold: &Hold, fault: Fault, waited: Duration) -> LockError {
-    let (key, backend) = (hold.parts[0].key.to_string(), hold.backend.name().to_owned());
-    let Fault::Sql(error) = &fault else {
-        return LockError::from_store(&key, &backend, &fault.into());
-    };
+    let (key, backend) = (&hold.parts[0].key, hold.backend.name());
+    let outage =
+        |fault| LockError::from_store(key, backend, &StoreError::from(fault).after_start_up());
+    let Fault::Sql(error) = &fault else { return outage(fault) };
     match (Rejection::of(error), fault::cause(error)) {
         (Some(Rejection::Overtaken), _) | (_, Cause::LockTimeout) => {
-            LockError::Busy { key, backend, holder: None, waited }
+            LockError::busy(key, backend, None, waited)
         }
-        (Some(Rejection::Contention), _) => {
-            LockError::Deadlock { key, backend, reason: error.to_string() }
-        }
+        (Some(Rejection::Contention), _) => LockError::deadlock(key, backend, error.to_string()),
         _ if matches!(error, sqlx::Error::PoolTimedOut) => {
-            let reason = "the pool gave no connection in time; it is full or cut off".into();
-            LockError::Unavailable { key, backend, reason }
+            let reason = "the pool gave no connection in time; it is full or cut off";
+            LockError::unavailable(key, backend, reason)
         }
         _ if matches!(error, sqlx::Error::PoolClosed) => {
-            LockError::config(&key, &backend, "`pool` is closed; shut dlock down before closing it")
+            LockError::config(key, backend, "`pool` is closed; shut dlock down before closing it")
         }
         _ => {
             database.reconnect();
-            LockError::from_store(&key, &backend, &fault.into())
+            outage(fault)
         }
     }
 }

@@ -1,14 +1,15 @@
 //! Holders that stop, and connections that die.
 
-use std::{env, future::pending, time::Duration};
+use std::{env, future::pending, pin::pin, time::Duration};
 
 use dlock_testkit::{Child, child};
 use sqlx::{MySqlConnection, PgConnection};
 use tokio::{sync::Notify, time::timeout};
 
 use super::{
-    Outcome, SECOND,
+    Error, Outcome, SECOND,
     db::{Client, Db, Sql},
+    fails,
 };
 
 on!(all => [
@@ -20,7 +21,7 @@ on!(all => [
 mod direct {
     use super::*;
 
-    on!(postgres mysql => [a_killed_connection_frees_nothing_early, dead_idle_connections_are_replaced]);
+    on!(postgres mysql => [a_killed_connection_frees_nothing_early, dead_idle_connections_are_replaced, timeout_bounds_a_begin_and_a_rollback]);
 }
 
 /// Far less than a database's own time-outs, and enough for a loaded machine.
@@ -141,4 +142,25 @@ async fn an_optimistic_body_that_is_cut_off_mid_statement_frees_its_rows() {
     let next = rival.lock(0).row(async |tx, _| db.add(tx, 0, 1).await);
     timeout(PROMPTLY, next).await.unwrap().unwrap();
     assert_eq!(db.cents().await[0], 101);
+}
+
+async fn timeout_bounds_a_begin_and_a_rollback<C: Sql>(db: &Db<C>) {
+    db.start().await;
+    let (relayed, relay) = db.relayed();
+    let client = Client::connect(relayed.config().timeout(SECOND / 5)).await;
+    // Less than any default deadline.
+    let soon = SECOND * 18 / 10;
+    let frozen = Notify::new();
+    let mut declined = pin!(client.lock(0).row(async |_: &mut C, _| {
+        relay.black_hole();
+        frozen.notify_one();
+        Err::<(), _>(Error::Declined)
+    }));
+    tokio::select! {
+        outcome = &mut declined => panic!("{outcome:?}"),
+        () = frozen.notified() => {}
+    }
+    assert!(matches!(timeout(soon, declined).await, Ok(Err(Error::Declined))));
+    let begin = client.lock(1).wait(Duration::ZERO).optimistic(0, async |_: &mut C, _| Ok(()));
+    fails!(timeout(soon, begin).await.unwrap(), Unavailable { .. });
 }

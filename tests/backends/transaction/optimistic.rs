@@ -1,7 +1,8 @@
 //! The `optimistic` strategy, and its meetings with the others.
 
-use std::cell::Cell;
+use std::cell::{Cell, RefCell};
 
+use dlock_runtime::{Lease, OnLost};
 use futures_util::future::join_all;
 use tokio::{sync::Barrier, time::sleep};
 
@@ -25,6 +26,8 @@ mod once {
         an_error_is_returned_unless_a_rival_may_have_caused_it,
         an_attempt_that_outlasts_ttl_runs_again_under_the_lock,
         a_row_that_vanished_is_a_conflict,
+        nested_calls_on_the_same_key_exclude_each_other,
+        a_nested_min_hold_is_kept,
         a_retry_that_finds_the_key_busy_is_a_conflict,
     ]);
 }
@@ -156,4 +159,34 @@ async fn a_retry_that_finds_the_key_busy_is_a_conflict<C: Sql>(db: &Db<C>) {
     let (outcome, runs) = interrupted(db, client.lock(0).wait(SECOND / 10), 5, take).await;
     fails!(outcome, Conflict { .. });
     assert_eq!((runs, db.cents().await[0]), (1, 100));
+}
+
+async fn nested_calls_on_the_same_key_exclude_each_other<C: Sql>(db: &Db<C>) {
+    let clients = [db.start().await, db.client().await];
+    let (inside, tokens) = (Cell::new(false), RefCell::new(Vec::new()));
+    let nested = async |lease: Lease| {
+        assert!(!inside.replace(true), "two nested bodies run at once");
+        tokens.borrow_mut().push(lease.token());
+        sleep(SECOND / 5).await;
+        inside.set(false);
+    };
+    let call = async |client: &Client| {
+        let body = async |tx: &mut C, _| {
+            db.add(tx, 0, 1).await?;
+            client.lock(0).run(nested).await.expect("the nested call never fails");
+            Outcome::Ok(())
+        };
+        client.lock(0).on_lost(OnLost::Finish).optimistic(0, body).await.unwrap();
+    };
+    join_all(clients.iter().map(call)).await;
+    assert!(matches!(tokens.take()[..], [first, second] if first < second));
+    assert_eq!(db.cents().await[0], 102);
+}
+
+async fn a_nested_min_hold_is_kept<C: Sql>(db: &Db<C>) {
+    let client = db.start().await;
+    let job = client.lock(0).min_hold(60 * SECOND);
+    let body = async |_: &mut C, _| Outcome::Ok(job.clone().run(async |_| ()).await?);
+    client.lock(0).optimistic(3, body).await.unwrap();
+    fails!(job.run(async |_| ()).await.map_err(Error::Lock), Busy { .. });
 }

@@ -16,6 +16,7 @@ on!(postgres pgbouncer mysql mysql_snapshot => [
     every_ending_gives_the_connection_back_as_it_was,
     twenty_holders_make_progress_on_a_pool_of_two,
     an_exhausted_pool_is_unavailable_and_frees_the_key,
+    backends_with_one_url_keep_their_own_pools,
 ]);
 
 async fn on_pool<C: Sql>(db: &Db<C>, size: u32) -> (Client, sqlx::Pool<C::Database>) {
@@ -131,4 +132,16 @@ fn dlock_s_own_pool_serves_one_runtime_after_another() {
     runtime().block_on(add()).unwrap();
     runtime().block_on(add()).unwrap();
     assert_eq!(idle.block_on(db.cents())[0], 103);
+}
+
+async fn backends_with_one_url_keep_their_own_pools<C: Sql>(db: &Db<C>) {
+    let (open, closed) = (db.pool(1), db.pool(1));
+    let config = dlock_runtime::configure().backend("a", db.config().pool(open));
+    let config = config.backend("b", db.config().pool(closed.clone()));
+    let client = Client(config.connect().await.unwrap());
+    closed.close().await;
+    let row = |backend| client.lock(0).backend(backend).row(async |_: &mut C, _| Outcome::Ok(()));
+    fails!(row("b").await, Config { .. });
+    // The two still share their locks.
+    client.lock(0).backend("b").run(|_| row("a")).await.unwrap().unwrap();
 }

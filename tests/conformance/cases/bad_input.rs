@@ -27,9 +27,11 @@ async fn connect_error(bed: &Bed, url: &str) -> LockError {
 }
 
 pub async fn a_mistyped_scheme_or_option_is_refused(bed: Bed) {
-    for (url, cause) in
-        [(format!("x{}", bed.url), "scheme"), (format!("{}?tiemout=5", bed.url), "option")]
-    {
+    for (url, cause) in [
+        (format!("x{}", bed.url), "scheme"),
+        (format!("{}?tiemout=5", bed.url), "option"),
+        (format!("{}?timeout={PASSWORD}", bed.url), "duration"),
+    ] {
         let error = connect_error(&bed, &url).await;
         assert_is!(&error, LockError::Config { .. });
         assert_names(&error, &[cause, "tiemout"]);

@@ -29,6 +29,24 @@ pub async fn shutdown_hands_over_at_once_and_others_can_ask_who_leads(bed: Bed) 
     assert_eq!(leader().await, "second");
 }
 
+pub async fn a_leader_that_listens_for_the_shutdown_gets_the_grace(bed: Bed) {
+    let [client, rival] = bed.clients().await;
+    let (elected, mut terms) = unbounded_channel();
+    let leader = tokio::spawn(client.lock(KEY).lead(move |lease| {
+        elected.send(()).unwrap();
+        async move {
+            lease.stopping().await;
+            sleep(A_WHILE).await;
+            now()
+        }
+    }));
+    promptly(terms.recv()).await.unwrap();
+    let mut next = Call::spawn(rival.lock(KEY));
+    bed.queued(&rival, 1).await;
+    promptly(client.shutdown(LONG)).await;
+    assert!(leader.await.unwrap().unwrap() < next.started().await);
+}
+
 pub async fn a_leader_that_loses_its_lease_campaigns_again(bed: Bed) {
     let client = bed.fragile_client().await;
     let mut terms = campaign(client.lock(KEY).ttl(SHORT));

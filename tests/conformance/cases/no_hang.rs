@@ -54,3 +54,21 @@ pub async fn nothing_hangs_on_a_frozen_store(bed: Bed) {
     bed.deployment.servers().iter().for_each(|server| server.thaw());
     token(client.lock(KEY).wait(LONG / 2)).await.unwrap();
 }
+
+pub async fn timeout_bounds_a_call_and_its_release(mut bed: Bed) {
+    bed.url += "?timeout=200ms";
+    let client = bed.fragile_client().await;
+    let mut holder = Call::hold(client.lock("held")).await;
+    let in_time = async |call: &mut (dyn Future<Output = ()> + Unpin)| {
+        // Every store's default is longer.
+        tokio::time::timeout(millis(1800), call).await.unwrap();
+    };
+    let give_up = async |lock: Lock| assert_is!(refusal(lock).await, LockError::Unavailable { .. });
+    bed.outage(async {
+        in_time(&mut Box::pin(give_up(client.lock(KEY).wait(Duration::ZERO)))).await;
+        in_time(&mut Box::pin(give_up(client.lock_all(&["a", "b"]).wait(A_WHILE)))).await;
+        in_time(&mut Box::pin(async { holder.finish().await.unwrap() })).await;
+    })
+    .await;
+    client.sees_no_claims().await;
+}

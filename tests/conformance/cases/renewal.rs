@@ -4,8 +4,19 @@ use crate::harness::*;
 
 pub async fn a_blocked_runtime_loses_no_lock(bed: Bed) {
     let [client, rival] = bed.clients().await;
+    block_the_runtime(client, rival, || ()).await;
+}
+
+pub async fn a_holder_needs_no_new_connection(bed: Bed) {
+    let ((client, relay), rival) = tokio::join!(bed.relayed_client(), bed.client());
+    block_the_runtime(client, rival, move || relay.refuse_new()).await;
+}
+
+/// Checks that a body that does `first` and then blocks for two leases keeps `rival` out.
+async fn block_the_runtime(client: Client, rival: Client, first: impl FnOnce() + Send + 'static) {
     let (started, has_started) = tokio::sync::oneshot::channel();
     let body = async |_| {
+        first();
         started.send(()).unwrap();
         std::thread::sleep(SHORT * 2);
         now()

@@ -4,8 +4,10 @@ mod bed;
 mod call;
 mod deployment;
 mod footprint;
+mod fork;
 mod gauge;
 mod run;
+mod sabotage;
 mod worker;
 
 pub use std::sync::Arc;
@@ -20,6 +22,7 @@ pub use self::call::Call;
 pub use self::deployment::{Backend, Deployment};
 pub use self::gauge::Gauge;
 pub use self::run::{run, run_bulk};
+pub use self::sabotage::Sabotage;
 pub use self::worker::{Job, Worker};
 
 /// The key, where one is enough.

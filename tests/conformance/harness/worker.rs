@@ -5,12 +5,13 @@ use std::process::Command;
 use std::time::SystemTime;
 
 use dlock_runtime::{configure, distributed_lock};
-use dlock_testkit::{Child, child, program};
+use dlock_testkit::{Child, Relay, child, program};
+use futures_util::FutureExt;
 use serde::{Deserialize, Serialize};
 
 use super::*;
 
-/// What a worker does, in a task of its own. Every job is on [`KEY`].
+/// What a worker does, in a task of its own. Unless it says otherwise, a job is on [`KEY`].
 #[derive(Debug, Serialize, Deserialize)]
 pub enum Job {
     /// Holds the key for `work`.
@@ -27,6 +28,14 @@ pub enum Job {
     Count { file: PathBuf, tasks: u32, times: u32 },
     /// Campaigns, and leads for good.
     Lead,
+    /// Makes its subscriber and recorder misbehave, and gives them a lost lock to report.
+    Sabotage(Sabotage),
+    /// Holds the key for `work`, with a long `min_hold`.
+    Succeed { work: Duration },
+    /// Gives up a call at its `polls`th await point, or its guard if it has one by then, and exits.
+    Exit { polls: u32 },
+    /// Forks while it holds the key, and reports what the child makes of that.
+    Fork,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -47,7 +56,13 @@ pub struct Worker {
 impl Bed {
     /// Starts workers all at once, and returns when each has connected.
     pub fn workers<const N: usize>(&self) -> [Worker; N] {
-        [(); N].map(|()| self.spawn_worker(&[])).map(Worker::ready)
+        [(); N].map(|()| self.spawn_worker(&self.url, &[])).map(Worker::ready)
+    }
+
+    /// A worker with a network of its own.
+    pub fn relayed_worker(&self) -> (Worker, Arc<Relay>) {
+        let relay = self.relay();
+        (Worker::ready(self.spawn_worker(&relay.route(&self.url), &[])), relay)
     }
 
     /// A worker in time zone `zone`, whose wall clock is off by `offset`, such as `+3d`.
@@ -63,11 +78,11 @@ impl Bed {
             ("FAKETIME", offset),
             ("FAKETIME_DONT_FAKE_MONOTONIC", "1"),
         ];
-        Worker::ready(self.spawn_worker(&skew))
+        Worker::ready(self.spawn_worker(&self.url, &skew))
     }
 
-    fn spawn_worker(&self, env: &[(&str, &str)]) -> Child {
-        let backend = [("WORKER_URL", &*self.url), ("WORKER_NAMESPACE", &self.namespace)];
+    fn spawn_worker(&self, url: &str, env: &[(&str, &str)]) -> Child {
+        let backend = [("WORKER_URL", url), ("WORKER_NAMESPACE", &self.namespace)];
         Child::test("harness::worker::main", &[env, &backend].concat())
     }
 }
@@ -154,6 +169,26 @@ async fn perform(job: Job, registry: &Registry) -> Result<(), LockError> {
         Job::TakePermit => lock.permits(2).run(|lease| work(lease, LONG)).await,
         Job::Lead => lock.lead(|lease| work(lease, LONG)).await,
         Job::Tick { period } => tick(period).await,
+        Job::Succeed { work: period } => {
+            lock.ttl(LONG).min_hold(LONG).run(|lease| work(lease, period)).await
+        }
+        Job::Sabotage(sabotage) => {
+            sabotage.install();
+            let doomed = Lock::new("doomed").ttl(SHORT).renew(false);
+            doomed.run(|_| std::future::pending()).await
+        }
+        Job::Exit { polls } => {
+            let mut call = Box::pin(lock.ttl(LONG).acquire());
+            for _ in 0..polls {
+                if (&mut call).now_or_never().is_some() {
+                    break;
+                }
+                sleep(millis(2)).await;
+            }
+            drop(call);
+            std::process::exit(0)
+        }
+        Job::Fork => fork::while_holding(lock).await,
         Job::Count { file, tasks, times } => {
             let task = |_| {
                 let (file, registry) = (file.clone(), registry.clone());

@@ -42,7 +42,9 @@ pub(super) fn connect(setup: Setup) -> Result<Arc<dyn Store>, StoreError> {
 
     let name = setup.config.url.trim_start_matches("memory://").trim_end_matches('/');
     if name.contains(['?', '@']) || setup.config.tls.is_some() {
-        return Err(StoreError::config("memory:// takes a name and no login, options or TLS"));
+        return Err(StoreError::config(
+            "memory:// takes a name and the option timeout, and no login, other option or TLS",
+        ));
     }
     let shared: Arc<Shared> = match name {
         "" => Arc::default(),

@@ -2,7 +2,6 @@
 
 use std::sync::Arc;
 
-use parking_lot::Mutex;
 use redis::{Value, cmd};
 
 use super::{
@@ -18,44 +17,35 @@ use crate::store::{Answer, ClaimId, Key, Record, Scan, StoreError};
 
 pub(super) struct Admin {
     pub(super) site: Arc<Site>,
-    idle: Mutex<Option<Session>>,
 }
 
 impl Admin {
     pub(super) fn new(site: Arc<Site>) -> Self {
-        Self { site, idle: Mutex::new(None) }
+        Self { site }
     }
 
     /// Runs `ops`, which share a shard.
     async fn run(&self, shard: usize, ops: &[Op]) -> Result<Answers, StoreError> {
         self.with_session(shard, |mut session, _| async move {
-            Ok((session.call(shard, ops).await?.answers, session))
+            Ok(session.call(shard, ops).await?.answers)
         })
         .await
     }
 
-    /// Does `work` on the idle session, and again on a new one if that has gone stale.
+    /// Does `work` on the shared connection, and again on a new one if that has gone stale.
     async fn with_session<T, F>(
         &self,
         shard: usize,
         work: impl Fn(Session, Address) -> F,
     ) -> Result<T, StoreError>
     where
-        F: Future<Output = Result<(T, Session), StoreError>>,
+        F: Future<Output = Result<T, StoreError>>,
     {
         let address = self.site.seat(shard)?.address;
-        let mut idle = self.idle.lock().take();
-        loop {
-            let reused = idle.is_some();
-            let session = idle.take().unwrap_or_else(|| Session::new(self.site.clone()));
-            match timed(&address, work(session, address.clone())).await {
-                Ok((result, session)) => {
-                    *self.idle.lock() = Some(session);
-                    return Ok(result);
-                }
-                Err(_) if reused => {}
-                Err(error) => return Err(error),
-            }
+        let on = |session| timed(&address, &self.site.settings, work(session, address.clone()));
+        match on(Session::new(self.site.clone())).await {
+            Err(_) => on(Session::fresh(self.site.clone())).await,
+            done => done,
         }
     }
 
@@ -96,7 +86,7 @@ impl Admin {
         let (cursor, page): (u64, Vec<Value>) = self
             .with_session(shard, |mut session, address| {
                 let scan = &scan;
-                async move { Ok((session.plain(&address, scan).await?, session)) }
+                async move { session.plain(&address, scan).await }
             })
             .await?;
         let keys = page.iter().step_by(2).filter_map(|field| match field {

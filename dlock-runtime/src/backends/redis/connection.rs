@@ -3,7 +3,7 @@
 //! The task that asks does its own reading and writing. The `redis` crate encodes and parses, but
 //! its connections would put a second task between the caller and the socket.
 
-use std::{fmt::Display, time::Duration};
+use std::fmt::Display;
 
 use combine::{
     parser::combinator::AnySendSyncPartialState,
@@ -17,9 +17,6 @@ use tokio::{
 
 use super::settings::{Address, Settings};
 use crate::{Credentials, store::StoreError};
-
-/// How long a server may take to answer, connecting included.
-pub(super) const TIMEOUT: Duration = Duration::from_secs(2);
 
 trait Stream: AsyncRead + AsyncWrite + Send + Unpin {}
 
@@ -131,13 +128,14 @@ pub(super) async fn login(settings: &Settings) -> Result<Option<Credentials>, St
     })
 }
 
-/// Gives `work` with the server at `address` until [`TIMEOUT`].
+/// Gives `work` with the server at `address` until the settings' timeout.
 pub(super) async fn timed<T>(
     address: &Address,
+    Settings { timeout, .. }: &Settings,
     work: impl Future<Output = Result<T, StoreError>>,
 ) -> Result<T, StoreError> {
-    tokio::time::timeout(TIMEOUT, work).await.unwrap_or_else(|_| {
-        Err(StoreError::unavailable(about(address, format_args!("no answer within {TIMEOUT:?}"))))
+    tokio::time::timeout(*timeout, work).await.unwrap_or_else(|_| {
+        Err(StoreError::unavailable(about(address, format_args!("no answer within {timeout:?}"))))
     })
 }
 
@@ -178,7 +176,7 @@ pub(super) fn refusal(address: &Address, error: &ServerError) -> StoreError {
         ("unknown command", "check that the URL's scheme suits this kind of server"),
     ];
     if error.code() == "DLOCK" {
-        return StoreError::config(about(address, error.details().unwrap_or_default()));
+        return StoreError::permanent(about(address, error.details().unwrap_or_default()));
     }
     let text = text(error);
     let said = text.split(", with args").next().unwrap_or_default();

@@ -18,7 +18,7 @@ use crate::store::{Finding, Severity, StoreError};
 pub(super) async fn site(site: &Arc<Site>, outage: Severity) -> Vec<Finding> {
     let servers = site.servers();
     let checks = servers.iter().map(|(address, shards)| async move {
-        timed(address, server(site, address, &site.shards[shards[0]].hash))
+        timed(address, &site.settings, server(site, address, &site.shards[shards[0]].hash))
             .await
             .unwrap_or_else(|error| vec![Finding::new(outage, "reach", error.to_string())])
     });

@@ -12,7 +12,10 @@ use super::{
     settings::Address,
     site::Site,
 };
-use crate::store::{Events, StoreError, StoreErrorKind};
+use crate::{
+    report::log,
+    store::{Events, StoreError, StoreErrorKind},
+};
 
 /// The heartbeat on one server.
 #[derive(Default)]
@@ -46,6 +49,7 @@ pub(super) async fn run(site: Arc<Site>, events: Events) {
         let servers = site.servers();
         let current = |address: &Address| servers.iter().any(|(server, _)| server == address);
         pulses.retain(|address, pulse| pulse.under_way > 0 || current(address));
+        site.shared.lock().retain(|address, _| current(address));
         for (address, mut shards) in servers {
             let in_use = |shard: &usize| site.shards[*shard].in_use();
             let pulse = pulses.entry(address.clone()).or_default();
@@ -71,11 +75,13 @@ async fn beat(
     address: Address,
     shards: Vec<usize>,
 ) -> (Address, Option<Session>) {
-    for mut session in idle.into_iter().chain([Session::new(site.clone())]) {
+    let usual = idle.unwrap_or_else(|| Session::new(site.clone()));
+    for mut session in [usual, Session::fresh(site.clone())] {
         match visit(&mut session, &address, &shards).await {
             Ok(_) => return (address, Some(session)),
             Err(error) => {
-                tracing::debug!(target: "dlock", backend = site.name, "a heartbeat failed: {error}")
+                let backend = site.name.clone();
+                log!(debug, backend, "a heartbeat failed: {error}");
             }
         }
     }
@@ -88,7 +94,8 @@ async fn visit(
     shards: &[usize],
 ) -> Result<Outcomes, StoreError> {
     let calls: Vec<_> = shards.iter().map(|&shard| Call::new(shard, &[])).collect();
-    let outcomes = timed(address, session.run(&calls)).await?;
+    let settings = session.site.settings.clone();
+    let outcomes = timed(address, &settings, session.run(&calls)).await?;
     // A changed password or right applies to new connections only.
     match outcomes.iter().find_map(|outcome| outcome.as_ref().err()) {
         Some(error) if error.kind() == StoreErrorKind::Config => Err(error.clone()),
@@ -99,7 +106,7 @@ async fn visit(
 /// Visits every shard once, on new connections, and returns the state of each.
 pub(super) async fn survey(site: &Arc<Site>) -> Vec<Result<Outcome, StoreError>> {
     let visits = site.servers().into_iter().map(|(address, shards)| async move {
-        match visit(&mut Session::new(site.clone()), &address, &shards).await {
+        match visit(&mut Session::fresh(site.clone()), &address, &shards).await {
             Ok(outcomes) => outcomes.into_vec(),
             Err(error) => vec![Err(error)],
         }

@@ -42,12 +42,17 @@ pub(super) struct Reply {
     pub(super) swept: Option<(u64, bool)>,
 }
 
+/// Names one append of a claim.
+pub(super) type Rival = (ClaimId, Ticket);
+
 /// A [`Reply`], by operation.
 #[derive(Default)]
 pub(super) struct Answers {
     pub(super) each: Vec<Answer>,
     /// What each `Inspect` found.
     pub(super) records: Vec<(usize, Record)>,
+    /// The first claim in the way of each operation that was refused.
+    pub(super) rivals: Vec<(usize, Rival)>,
     /// Operations held up by a claim that has expired, but not before the horizon.
     pub(super) overdue: Vec<usize>,
 }
@@ -98,7 +103,11 @@ impl Reply {
                 GONE => Answer::Gone,
                 HELD => live(ticket, span, None),
                 QUEUED => live(ticket, span, Some(fronts.get(&op.key)?.clone())),
-                REFUSED => Answer::Refused(fronts.get(&op.key).and_then(|it| it[0].owner.clone())),
+                REFUSED => {
+                    let first = fronts.get(&op.key).map(|front| &front[0]);
+                    answers.rivals.extend(first.map(|claim| (index, (claim.id, claim.ticket))));
+                    Answer::Refused(first.and_then(|claim| claim.owner.clone()))
+                }
                 REVOKED => Answer::Revoked,
                 RECOVERING => Answer::Failed(recovering?.clone()),
                 CLAIM => {

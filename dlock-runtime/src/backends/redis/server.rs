@@ -13,7 +13,10 @@ use super::{
     shard::Evidence,
     site::Site,
 };
-use crate::store::{Moment, StoreError};
+use crate::{
+    report::log,
+    store::{Moment, StoreError},
+};
 
 /// How long a connection goes on the marker alone before the script compares it with `INFO` again.
 /// A restart breaks the connection, and a primary's successor grants nothing for much longer.
@@ -92,7 +95,8 @@ impl Server {
         let lesson = lesson.ok_or_else(outdated)?;
         if let Some(ended) = lesson.ended {
             if let Some((why, false)) = &recovering {
-                tracing::warn!(target: "dlock", backend = site.name, hash = shard.hash, "{why}");
+                let (backend, hash, why) = (site.name.clone(), shard.hash.clone(), why.clone());
+                log!(warn, backend, hash, "{why}");
             }
             if ended != 0 {
                 site.data_lost.notify_one();

@@ -1,6 +1,6 @@
 //! Runs the script on whichever servers have the shards.
 
-use std::{collections::VecDeque, sync::Arc};
+use std::{collections::VecDeque, mem, sync::Arc};
 
 use redis::{Cmd, FromRedisValue, ServerError, Value};
 use smallvec::SmallVec;
@@ -14,7 +14,10 @@ use super::{
     site::Site,
     topology::Seat,
 };
-use crate::store::{Moment, StoreError, Ticket};
+use crate::{
+    keeper,
+    store::{Moment, StoreError, Ticket},
+};
 
 /// One run of the script.
 #[derive(Clone, Copy)]
@@ -50,6 +53,8 @@ pub(super) type Outcomes = SmallVec<[Result<Outcome, StoreError>; 1]>;
 pub(super) struct Session {
     pub(super) site: Arc<Site>,
     servers: Vec<Server>,
+    /// Whether its next connection must be a new one.
+    fresh: bool,
 }
 
 /// A call on its way to a server.
@@ -65,7 +70,12 @@ pub(super) struct Attempt {
 
 impl Session {
     pub(super) fn new(site: Arc<Site>) -> Self {
-        Self { site, servers: Vec::new() }
+        Self { site, servers: Vec::new(), fresh: false }
+    }
+
+    /// A session that does not rely on the site's shared connection, and replaces it.
+    pub(super) fn fresh(site: Arc<Site>) -> Self {
+        Self { fresh: true, ..Self::new(site) }
     }
 
     /// Runs `calls`, pipelined per server. `Err` means that a server is broken or deposed.
@@ -116,7 +126,7 @@ impl Session {
                 };
                 outcomes[attempt.call] = Some(outcome);
             }
-            self.servers.push(server);
+            self.put_back(server);
         }
         Ok(outcomes.into_iter().flatten().collect())
     }
@@ -132,33 +142,47 @@ impl Session {
         address: &Address,
         command: &Cmd,
     ) -> Result<T, StoreError> {
-        let mut server = Self::take(&mut self.servers, &self.site, address).await?;
+        let mut server = self.take(address).await?;
         server.connection.push(command);
         let mut reply = server.connection.receive().await?;
         if let Value::ServerError(error) = &reply
             && error.code() == "ASK"
         {
             let target = importer(error, address)?;
-            server = Self::take(&mut self.servers, &self.site, &target).await?;
+            server = self.take(&target).await?;
             server.connection.ask::<()>(&redis::cmd("ASKING")).await?;
             server.connection.push(command);
             reply = server.connection.receive().await?;
         }
-        self.servers.push(server);
+        self.put_back(server);
         convert(address, reply)
     }
 
-    async fn take(
-        servers: &mut Vec<Server>,
-        site: &Site,
-        address: &Address,
-    ) -> Result<Server, StoreError> {
+    async fn take(&mut self, address: &Address) -> Result<Server, StoreError> {
+        let Self { site, servers, fresh } = self;
         if let Some(at) = servers.iter().position(|server| server.connection.address == *address) {
             return Ok(servers.swap_remove(at));
+        }
+        if keeper::is_current()
+            && !*fresh
+            && let Some(server) = site.shared.lock().remove(address)
+        {
+            return Ok(server);
         }
         // Boxed, to keep the future of every batch small.
         let connection = Box::pin(Connection::open(address, &site.settings)).await?;
         Ok(Server::new(connection, site))
+    }
+
+    fn put_back(&mut self, server: Server) {
+        if keeper::is_current() {
+            let (mut shared, address) = (self.site.shared.lock(), &server.connection.address);
+            if mem::take(&mut self.fresh) || !shared.contains_key(address) {
+                shared.insert(address.clone(), server);
+                return;
+            }
+        }
+        self.servers.push(server);
     }
 
     /// Sends `attempts`, which share a server, and reads the replies. Gives up on a server as soon
@@ -168,10 +192,10 @@ impl Session {
         calls: &[Call<'_>],
         attempts: &[Attempt],
     ) -> Result<(Server, SmallVec<[Value; 1]>), StoreError> {
-        let Self { site, servers } = self;
+        let site = &self.site.clone();
         let Attempt { call, seat: Seat { address, .. }, passed_on, .. } = &attempts[0];
         let exchange = async {
-            let mut server = Self::take(servers, site, address).await?;
+            let mut server = self.take(address).await?;
             for attempt in attempts {
                 server.push(site, &calls[attempt.call], attempt);
             }

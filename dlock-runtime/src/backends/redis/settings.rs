@@ -51,6 +51,8 @@ pub(super) struct Settings {
     pub(super) sentinel_login: Option<Credentials>,
     pub(super) recovery: Option<Duration>,
     pub(super) strict: bool,
+    /// How long a server may take to answer, connecting included.
+    pub(super) timeout: Duration,
     pub(super) secure: bool,
     pub(super) config: BackendConfig,
 }
@@ -84,6 +86,7 @@ impl Settings {
             sentinel_login: None,
             recovery: None,
             strict: false,
+            timeout: config.deadline(Duration::from_secs(2)),
             secure: scheme.starts_with("rediss") || scheme == "redlocks" || config.tls.is_some(),
             config,
         };
@@ -124,9 +127,9 @@ impl Settings {
                     continue;
                 }
                 _ if sentinel => {
-                    "is unknown; use recovery, strict, sentinel_username or sentinel_password"
+                    "is unknown; use timeout, recovery, strict, sentinel_username or sentinel_password"
                 }
-                _ => "is unknown; use recovery or strict",
+                _ => "is unknown; use timeout, recovery or strict",
             };
             return Err(StoreError::config(format!("the URL option {name:?} {fault}")));
         }

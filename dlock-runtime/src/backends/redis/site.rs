@@ -2,10 +2,13 @@
 
 use std::{future, sync::Arc, time::Duration};
 
+use foldhash::HashMap;
+use parking_lot::Mutex;
 use tokio::sync::Notify;
 
 use super::{
     connection::about,
+    server::Server,
     settings::{Address, DEFAULT_RECOVERY, Kind, Settings},
     shard::Shard,
     topology::{Census, Seat, cluster},
@@ -23,6 +26,9 @@ pub(super) struct Site {
     primaries: Primaries,
     /// Signalled when a shard turns out to have begun a new epoch.
     pub(super) data_lost: Notify,
+    /// An idle connection to each server, for whichever task on dlock's thread is next. Start-up
+    /// opens it and the heartbeat keeps it alive, so a renewal needs no new one.
+    pub(super) shared: Mutex<HashMap<Address, Server>>,
 }
 
 enum Primaries {
@@ -58,6 +64,7 @@ impl Site {
             shards: hashes.into_iter().map(|hash| Shard::new(hash, recovery)).collect(),
             primaries,
             data_lost: Notify::new(),
+            shared: Mutex::default(),
         })
     }
 

@@ -14,19 +14,31 @@ use super::{
     subscriber,
     topology::Census,
 };
-use crate::store::{Events, StoreError, StoreErrorKind};
+use crate::{
+    keeper,
+    store::{Events, StoreError, StoreErrorKind},
+};
 
 /// Starts what runs for as long as a site is in use.
 pub(super) async fn tasks(site: &Arc<Site>, events: &Events, tasks: &mut JoinSet<()>) {
     if let Some(census) = site.census() {
-        let site = site.clone();
-        tasks.spawn(async move {
+        tasks.spawn(supervised("census", site, events, |site, _| async move {
             OptionFuture::from(site.census().map(Census::run)).await;
-        });
+        }));
         census.counted().await;
     }
-    tasks.spawn(heartbeat::run(site.clone(), events.clone()));
-    tasks.spawn(subscriber::run(site.clone(), events.clone()));
+    tasks.spawn(supervised("heartbeat", site, events, heartbeat::run));
+    tasks.spawn(supervised("wake-up", site, events, subscriber::run));
+}
+
+fn supervised<F: Future, T: Fn(Arc<Site>, Events) -> F>(
+    name: &'static str,
+    site: &Arc<Site>,
+    events: &Events,
+    task: T,
+) -> impl Future<Output = ()> + use<F, T> {
+    let (site, events) = (site.clone(), events.clone());
+    keeper::supervise(name, move || task(site.clone(), events.clone()))
 }
 
 /// Makes first contact with a site, and returns when a new one is ready to grant. A full recovery
@@ -35,7 +47,7 @@ pub(super) async fn contact(site: &Arc<Site>) -> Result<(), StoreError> {
     // First, so that a user who lacks a right stores nothing. Other failures recur below.
     let check = site.servers().into_iter().next().map(|(address, shards)| async move {
         let hash = &site.shards[shards[0]].hash;
-        timed(&address, async {
+        timed(&address, &site.settings, async {
             diagnose::rights(&mut Connection::open(&address, &site.settings).await?, hash).await
         })
         .await

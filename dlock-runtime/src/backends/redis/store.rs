@@ -5,8 +5,8 @@ use std::{slice, sync::Arc};
 use tokio::task::JoinSet;
 
 use super::{
-    admin::Admin, connection::TIMEOUT, diagnose, script::MAX_OPS, session::Session,
-    settings::Settings, site::Site, start,
+    admin::Admin, diagnose, script::MAX_OPS, session::Session, settings::Settings, site::Site,
+    start,
 };
 use crate::store::{
     Finding, Key, Link, Profile, Record, Scan, Setup, Severity, Store, StoreError, Ticket,
@@ -33,7 +33,8 @@ impl Redis {
 impl Store for Redis {
     fn profile(&self) -> Profile {
         // With two batches in flight the server waits while the client reads the answers to one.
-        Profile { links: 3, batch: MAX_OPS, timeout: TIMEOUT, ..Profile::default() }
+        let timeout = self.admin.site.settings.timeout;
+        Profile { links: 3, batch: MAX_OPS, timeout, ..Profile::default() }
     }
 
     fn link(&self) -> Box<dyn Link> {

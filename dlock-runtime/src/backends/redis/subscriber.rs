@@ -13,7 +13,10 @@ use super::{
     settings::{Address, Kind},
     site::Site,
 };
-use crate::store::{Events, StoreError};
+use crate::{
+    report::log,
+    store::{Events, StoreError},
+};
 
 /// How long the connection may be silent before it is tested.
 const QUIET: Duration = Duration::from_secs(5);
@@ -56,7 +59,8 @@ async fn follow(site: &Site, events: &Events, shard: usize) {
             },
             Err(error) => error,
         };
-        tracing::debug!(target: "dlock", backend = site.name, "waiters poll until wake-ups are back: {error}");
+        let backend = site.name.clone();
+        log!(debug, backend, "waiters poll until wake-ups are back: {error}");
         sleep(pause.next().unwrap_or(QUIET)).await;
     }
 }
@@ -69,7 +73,7 @@ async fn listen(
 ) -> Result<Infallible, StoreError> {
     let mut subscribe = cmd("SUBSCRIBE");
     subscribe.arg(channel(site, events.client()));
-    let mut connection = timed(address, async {
+    let mut connection = timed(address, &site.settings, async {
         let mut connection = Connection::open(address, &site.settings).await?;
         connection.ask::<()>(&subscribe).await?;
         Ok(connection)
@@ -81,7 +85,7 @@ async fn listen(
         let message = match timeout(QUIET, connection.receive()).await {
             Ok(message) => message?,
             // Subscribing again proves the connection as PING would, and needs no further right.
-            Err(_) => timed(address, connection.ask(&subscribe)).await?,
+            Err(_) => timed(address, &site.settings, connection.ask(&subscribe)).await?,
         };
         let Value::Array(parts) = message else { continue };
         let [_, _, Value::BulkString(news)] = &parts[..] else { continue };

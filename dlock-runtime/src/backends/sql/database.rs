@@ -12,7 +12,11 @@ use super::{
     fault::{Cause, Fault},
     reply::Reading,
 };
-use crate::store::{Claim, Front, Mode, StoreError, StoreErrorKind, grant};
+use crate::{
+    BackendConfig, keeper,
+    report::log,
+    store::{Claim, Front, Mode, StoreError, StoreErrorKind, grant},
+};
 
 /// A connection, or none yet.
 pub(super) type Connection = Option<Box<dyn Session>>;
@@ -23,6 +27,8 @@ pub(super) struct Database {
     pub(super) backend: String,
     pub(super) tables: Tables,
     pub(super) dialect: Box<dyn Dialect>,
+    /// How long one call may take.
+    timeout: Duration,
     /// What every stored name starts with.
     prefix: String,
     /// Opened on dlock's thread, and used only there.
@@ -35,8 +41,17 @@ impl Database {
         namespace: &str,
         tables: Tables,
         dialect: Box<dyn Dialect>,
+        config: &BackendConfig,
     ) -> Self {
-        Self { backend, tables, dialect, prefix: format!("{namespace}/"), spare: Mutex::default() }
+        let timeout = config.deadline(dialect.profile().timeout);
+        Self {
+            backend,
+            tables,
+            dialect,
+            timeout,
+            prefix: format!("{namespace}/"),
+            spare: Mutex::default(),
+        }
     }
 
     /// How `key` is stored. A namespace has no slash, so no two keys share a name.
@@ -57,11 +72,11 @@ impl Database {
         call: Call<'_>,
     ) -> Result<String, Fault> {
         let mut session = on.take();
-        let give_up = Instant::now() + self.dialect.profile().timeout * 3 / 4;
+        let give_up = Instant::now() + self.timeout * 3 / 4;
         loop {
             let result = match &mut session {
                 Some(session) => session.call(call).await.map_err(Fault::from),
-                None => match self.dialect.open().await {
+                None => match self.open().await {
                     Ok(opened) => {
                         session = Some(opened);
                         continue;
@@ -83,6 +98,12 @@ impl Database {
         }
     }
 
+    /// A new connection. If none can be had, a renewal needs the spare more than a chore does.
+    async fn open(&self) -> Result<Box<dyn Session>, Fault> {
+        let spare = |fault| self.spare.lock().take_if(|_| keeper::is_current()).ok_or(fault);
+        self.dialect.open().await.or_else(spare)
+    }
+
     /// [`attempt`](Self::attempt), with a failure put into words.
     pub(super) async fn call(
         &self,
@@ -94,7 +115,7 @@ impl Database {
 
     /// Makes `call` from dlock's thread, under a deadline.
     pub(super) async fn chore(&self, call: Call<'_>) -> Result<String, Fault> {
-        let limit = self.dialect.profile().timeout * 2;
+        let limit = self.timeout * 2;
         let mut on = self.spare.lock().take();
         let reused = on.is_some();
         let reply = timeout(limit, async {
@@ -162,11 +183,12 @@ impl Database {
     }
 
     /// Logs the failure of work that nobody waits for.
-    pub(super) fn log(&self, work: &str, error: &StoreError) {
+    pub(super) fn log(&self, work: &'static str, error: &StoreError) {
+        let (backend, error) = (self.backend.clone(), error.clone());
         if error.kind() == StoreErrorKind::Config {
-            tracing::warn!(backend = self.backend, %error, "{work} failed");
+            log!(warn, backend, %error, "{work} failed");
         } else {
-            tracing::debug!(backend = self.backend, %error, "{work} failed");
+            log!(debug, backend, %error, "{work} failed");
         }
     }
 }

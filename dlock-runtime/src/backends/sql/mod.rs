@@ -43,7 +43,7 @@ use self::{
 };
 pub(crate) use self::{dialect::Kind, tables::Tables};
 use crate::{
-    BackendConfig, LockError,
+    BackendConfig, LockError, keeper,
     store::{
         Finding, Key, Link, Profile, Record, Scan, Setup, Store, StoreError, Ticket, async_trait,
     },
@@ -86,13 +86,14 @@ pub(crate) async fn connect(setup: Setup) -> Result<Arc<dyn Store>, StoreError> 
         #[cfg(feature = "sqlite")]
         Kind::Sqlite => Box::new(sqlite::Sqlite::new(&config, &tables)?),
     };
-    let database = Arc::new(Database::new(name, &namespace, tables, dialect));
+    let database = Arc::new(Database::new(name, &namespace, tables, dialect, &config));
     let prepared = setup::prepare(&database, config.create_tables.unwrap_or(true)).await;
     prepared.map_err(|error| setup::locate(&config, error))?;
 
     let watch = Arc::new(Watch::new(events));
     let mut tasks = JoinSet::new();
-    tasks.spawn(sweep::run(database.clone()));
+    let swept = database.clone();
+    tasks.spawn(keeper::supervise("sweep", move || sweep::run(swept.clone())));
     tasks.spawn(watch::run(database.clone(), watch.clone()));
     Ok(Arc::new(SqlStore { config, database, watch, spilled: Arc::default(), _tasks: tasks }))
 }

@@ -79,8 +79,8 @@ pub(super) fn url<O>(
             _ if grammar.others.contains(&name.as_str()) => options.push((name, value)),
             _ => {
                 return Err(StoreError::config(format_args!(
-                    "the URL has an unknown option {name:?}; the options are sslmode, {}, sslcert, \
-                     sslkey, {}",
+                    "the URL has an unknown option {name:?}; the options are timeout, sslmode, {}, \
+                     sslcert, sslkey, {}",
                     grammar.ca,
                     grammar.others.join(", ")
                 )));

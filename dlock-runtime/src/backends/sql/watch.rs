@@ -24,7 +24,10 @@ use super::{
     dialect::Call,
     reply::Reading,
 };
-use crate::store::{Action, Answer, Claim, ClaimId, Events, Moment, Request, StoreError};
+use crate::{
+    keeper,
+    store::{Action, Answer, Claim, ClaimId, Events, Moment, Request, StoreError},
+};
 
 const SHORTEST_PAUSE: Duration = Duration::from_micros(500);
 const LONGEST_PAUSE: Duration = Duration::from_millis(50);
@@ -193,10 +196,13 @@ impl State {
 /// Runs for as long as the store is open. A client that never waits never listens.
 pub(super) async fn run(database: Arc<Database>, watch: Arc<Watch>) {
     watch.changed.notified().await;
-    tokio::select! {
-        _ = database.dialect.listen(&database, &watch) => {}
-        _ = poll(&database, &watch) => {}
-    }
+    let follow = || async {
+        tokio::select! {
+            _ = database.dialect.listen(&database, &watch) => {}
+            _ = poll(&database, &watch) => {}
+        }
+    };
+    keeper::supervise("wake-up", follow).await;
 }
 
 async fn poll(database: &Database, watch: &Watch) -> ! {

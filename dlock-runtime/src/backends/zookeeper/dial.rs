@@ -102,7 +102,7 @@ impl Servers {
         let url = HostsUrl::parse(&config.url, 2181)?;
         if let Some((option, _)) = url.options.first() {
             return Err(StoreError::config(format_args!(
-                "a ZooKeeper URL takes no options; remove {option:?}"
+                "a ZooKeeper URL takes no option but timeout; remove {option:?}"
             )));
         }
         let odd_step = url.path.split('/').any(|step| matches!(step, "" | "." | ".."));

@@ -160,9 +160,6 @@ impl Session {
                 Some((!first).then(|| front.clone()))
             });
             job.answer = match front.flatten() {
-                Some(_) if ticket >= 1 << 53 => Some(Answer::Failed(StoreError::config(
-                    "ZooKeeper's epoch has passed 2,097,151, so its zxids no longer fit a token",
-                ))),
                 Some(front) => Some(Answer::Live(Live { ticket, lease, front, trust: None })),
                 None if job.writes() => None,
                 None => Some(Answer::Gone),

@@ -93,7 +93,7 @@ pub(super) fn add_probe(multi: &mut MultiWriter, root: &str, acl: &[Acl]) -> Res
 fn foreign(root: &str, data: &[u8]) -> StoreError {
     let format = str::from_utf8(data).ok().and_then(|data| data.strip_prefix("dlock "));
     match format.and_then(|format| format.parse::<u32>().ok()) {
-        Some(format) if format > FORMAT => StoreError::config(format_args!(
+        Some(format) if format > FORMAT => StoreError::permanent(format_args!(
             "{root} has format {format}, which is newer than this program's {FORMAT}; upgrade \
              dlock-runtime, or use another namespace"
         )),

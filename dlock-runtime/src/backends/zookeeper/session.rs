@@ -1,9 +1,10 @@
 //! One session, from its opening through any number of connections to its end.
 
-use std::{convert::Infallible, sync::Arc, time::Duration};
+use std::{convert::Infallible, panic::AssertUnwindSafe, sync::Arc, time::Duration};
 
 use backon::{BackoffBuilder, ExponentialBuilder};
 use foldhash::HashMap;
+use futures_util::FutureExt;
 use humantime::format_duration;
 use parking_lot::Mutex;
 use tokio::{
@@ -20,7 +21,10 @@ use super::{
     tenure::Tenure,
     wire::{Wire, Write},
 };
-use crate::store::{ClaimId, Events, Moment, StoreError, Ticket};
+use crate::{
+    report::log,
+    store::{ClaimId, Events, Moment, StoreError, Ticket},
+};
 
 /// The end of a session is one transaction that names all its nodes. If that outgrows
 /// `jute.maxbuffer`, 1 MB by default, followers and restarts can't read the log.
@@ -143,7 +147,9 @@ impl Session {
     }
 
     async fn live(self: Arc<Self>) {
-        let Err(error) = self.serve().await;
+        // After a panic too, the next claim must find the session ended, and start another.
+        let served = AssertUnwindSafe(self.serve()).catch_unwind().await;
+        let Err(error) = served.unwrap_or_else(|_| Err(broken()));
         self.phase.send_replace(Phase::Ended(error));
         let claims = {
             let mut state = self.state.lock();
@@ -210,7 +216,7 @@ impl Session {
             return Ok(());
         }
         let [ttl, shortest, longest] = [self.ttl, shortest, longest].map(format_duration);
-        Err(StoreError::config(format_args!(
+        Err(StoreError::permanent(format_args!(
             "ZooKeeper would clamp a ttl of {ttl}; choose one from {shortest} to {longest}, or \
              change the server's minSessionTimeout and maxSessionTimeout"
         )))
@@ -299,7 +305,8 @@ impl Session {
             match servers.resume(&session, self.ttl).await {
                 Ok(Some(connection)) => return Ok(connection),
                 Ok(None) => {
-                    tracing::warn!(backend = name, "the ZooKeeper session has expired");
+                    let backend = name.clone();
+                    log!(warn, backend, "the ZooKeeper session has expired");
                     return Err(StoreError::unavailable("the ZooKeeper session has expired"));
                 }
                 Err(error) => drop(self.phase.send_replace(Phase::Down(error))),

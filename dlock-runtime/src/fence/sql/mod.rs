@@ -162,5 +162,5 @@ fn explain(lease: &Lease, error: &sqlx::Error) -> LockError {
             return LockError::CommitRefused { key, backend, reason };
         }
     };
-    LockError::Config { key, backend, reason: format!("{error}; {fix}") }
+    LockError::Config { key, backend, reason: format!("{error}; {fix}"), after_body: true }
 }

@@ -25,36 +25,44 @@ pub(super) async fn accept(
         let mut traffic = shared.traffic.lock();
         let link = Link {
             number: traffic.connections,
+            server,
             shared: shared.clone(),
             doomed: AtomicBool::new(false),
         };
         traffic.connections += 1;
-        tokio::spawn(link.run(client, server));
+        tokio::spawn(link.run(client));
     }
 }
 
 struct Link {
     number: u64,
+    /// The server's port.
+    server: u16,
     shared: Arc<Shared>,
     /// Whether the next reply is to be lost.
     doomed: AtomicBool,
 }
 
 impl Link {
-    async fn run(self, mut client: TcpStream, server: u16) {
+    async fn run(self, mut client: TcpStream) {
+        let is_reset = |faults: &Faults| {
+            faults.refusing
+                || self.number < faults.reset_below
+                || faults.full_from.is_some_and(|first| self.number >= first)
+        };
         let closed_cleanly = tokio::select! {
             biased;
-            () = self.until(|faults| faults.refusing || self.number < faults.reset_below) => false,
-            outcome = self.forward(&mut client, server) => outcome.is_ok(),
+            () = self.until(is_reset) => false,
+            outcome = self.forward(&mut client) => outcome.is_ok(),
         };
         if !closed_cleanly {
             let _ = client.set_zero_linger();
         }
     }
 
-    async fn forward(&self, client: &mut TcpStream, server: u16) -> io::Result<()> {
+    async fn forward(&self, client: &mut TcpStream) -> io::Result<()> {
         self.until_open().await;
-        let mut server = TcpStream::connect((Ipv4Addr::LOCALHOST, server)).await?;
+        let mut server = TcpStream::connect((Ipv4Addr::LOCALHOST, self.server)).await?;
         client.set_nodelay(true)?;
         server.set_nodelay(true)?;
         let ((from_client, to_client), (from_server, to_server)) = (client.split(), server.split());
@@ -74,7 +82,8 @@ impl Link {
             let mut buffer = vec![0; 64 << 10];
             while let Ok(length @ 1..) = from.read(&mut buffer).await {
                 inspect(self, &mut buffer[..length])?;
-                let due = Instant::now() + self.shared.faults.borrow().delay;
+                let Faults { delay, near, .. } = *self.shared.faults.borrow();
+                let due = Instant::now() + delay * u32::from(near != Some(self.server));
                 let _ = sender.send((due, buffer[..length].to_vec())).await;
             }
             Ok(())

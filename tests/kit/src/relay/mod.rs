@@ -34,6 +34,10 @@ struct Faults {
     refusing: bool,
     silent: bool,
     delay: Duration,
+    /// The server whose messages are not delayed.
+    near: Option<u16>,
+    /// Connections with this number or a higher one are reset.
+    full_from: Option<u64>,
     /// Connections with a number below this are reset.
     reset_below: u64,
     /// Connections with a number below this are silent for good.
@@ -126,6 +130,12 @@ impl Relay {
         self.shared.faults.send_modify(|faults| faults.stranded_below = opened);
     }
 
+    /// Resets every new connection, as a server at its limit does. The open ones work.
+    pub fn refuse_new(&self) {
+        let opened = self.traffic().connections;
+        self.shared.faults.send_modify(|faults| faults.full_from = Some(opened));
+    }
+
     /// Ends a cut or a black hole.
     pub fn heal(&self) {
         self.shared.faults.send_modify(|faults| (faults.refusing, faults.silent) = (false, false));
@@ -134,6 +144,12 @@ impl Relay {
     /// Holds every message for `each_way`, so a round trip grows by twice that.
     pub fn delay(&self, each_way: Duration) {
         self.shared.faults.send_modify(|faults| faults.delay = each_way);
+    }
+
+    /// Like [`delay`](Self::delay), except for the server on port `near`.
+    pub fn delay_all_but(&self, near: u16, each_way: Duration) {
+        self.shared.faults.send_modify(|faults| faults.near = Some(near));
+        self.delay(each_way);
     }
 
     /// Delivers the next request, drops the server's answer and resets that connection.

@@ -3,6 +3,7 @@
 use std::{sync::Arc, time::Duration};
 
 use backon::{BackoffBuilder, ExponentialBuilder};
+use foldhash::HashMap;
 use smallvec::SmallVec;
 use tokio::{
     sync::mpsc,
@@ -11,6 +12,7 @@ use tokio::{
 
 use super::{
     nodes::{Nodes, Quorum},
+    run_off::{Next, RunOff, Vote},
     vote::{self, Verdict},
     worker::{Ballot, Worker},
 };
@@ -19,15 +21,11 @@ use crate::{
         script::{Op, Verb},
         session::Outcome,
     },
-    store::{Answer, Link, Live, Request, StoreError, Trust, async_trait},
+    store::{Answer, Link, Live, Mode, Moment, Request, StoreError, Trust, async_trait},
 };
 
 /// How long a split vote, or the undoing of one, waits for the rest of the nodes.
 const GRACE: Duration = Duration::from_millis(250);
-
-/// How often a call that tries once asks again after it won only some nodes, since all who asked
-/// may have lost that vote.
-const RUN_OFFS: usize = 6;
 
 pub(super) struct Majority {
     nodes: Arc<Nodes>,
@@ -56,12 +54,16 @@ impl Link for Majority {
             op.verb = Verb::Want;
         }
         let mut answers = vec![Answer::Gone; batch.len()];
-        let pauses = ExponentialBuilder::new().with_min_delay(Duration::from_millis(2));
-        let mut pauses = pauses.with_jitter().with_max_times(RUN_OFFS).build().peekable();
+        let pauses = ExponentialBuilder::new().with_min_delay(Duration::from_millis(1));
+        let pauses = pauses.with_max_delay(Duration::from_millis(64)).with_jitter();
+        let mut pauses = pauses.without_max_times().build();
+        let mut run_offs = HashMap::default();
         while !todo.is_empty() {
+            let asked = Moment::now();
             let (round, verdicts) = self.vote(&todo).await;
             let mut trusted = None;
-            let (mut next, mut lost, mut run_off) = (Vec::new(), Vec::new(), false);
+            // In a run-off: for how many rounds like this one to let others go first.
+            let (mut next, mut lost, mut yields) = (Vec::new(), Vec::new(), None);
             for (at, ((index, op), verdict)) in todo.into_iter().zip(verdicts).enumerate() {
                 answers[index] = match verdict {
                     Verdict::Next(verb) => {
@@ -82,13 +84,18 @@ impl Link for Majority {
                 };
                 if !matches!(answers[index], Answer::Live(_)) && op.is_append() {
                     lost.push(at);
-                    if op.verb == Verb::Append(None)
-                        && matches!(answers[index], Answer::Refused(_))
-                        && round.answers(at).iter().any(|it| matches!(it, Some(Answer::Live(_))))
-                        && pauses.peek().is_some()
-                    {
+                    // A reader's request does not say whether it will ask again.
+                    let once = op.verb == Verb::Append(None) || op.mode == Mode::Shared;
+                    if once && matches!(answers[index], Answer::Refused(_)) {
+                        let new = || RunOff::new(self.workers.len(), asked);
+                        let run_off = run_offs.entry(index).or_insert_with(new);
+                        let rounds = match run_off.count(op.id, &round.votes(at), Moment::now()) {
+                            Next::GiveUp => continue,
+                            Next::AskFirst => 0,
+                            Next::AskLater => 2,
+                        };
+                        yields = yields.max(Some(rounds));
                         next.push((index, op));
-                        run_off = true;
                     }
                 }
             }
@@ -100,8 +107,9 @@ impl Link for Majority {
             if let Some(error) = broken {
                 return Err(error);
             }
-            if run_off {
-                sleep(pauses.next().unwrap_or_default()).await;
+            if let Some(rounds) = yields {
+                let pause = (Moment::now().since(asked) * rounds).min(GRACE * 2);
+                sleep(pause + pauses.next().unwrap_or_default()).await;
             }
             todo = next;
         }
@@ -187,6 +195,16 @@ impl Round {
             Err(failed) => Some(failed),
         });
         answers.collect()
+    }
+
+    fn votes(&self, at: usize) -> SmallVec<[Vote; 5]> {
+        let vote = |outcome: &Option<Result<Outcome, Answer>>| {
+            let answers = &outcome.as_ref()?.as_ref().ok()?.answers;
+            let rival = answers.rivals.iter().find(|(index, _)| *index == at);
+            let granted = matches!(answers.each[at], Answer::Live(_)).then_some(Vote::For);
+            rival.map(|(_, rival)| Vote::Against(*rival)).or(granted)
+        };
+        self.outcomes.iter().map(|outcome| vote(outcome).unwrap_or(Vote::Unheard)).collect()
     }
 
     fn quorum(&self, at: usize) -> Quorum {

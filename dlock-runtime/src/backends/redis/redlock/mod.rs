@@ -5,6 +5,7 @@
 
 mod link;
 mod nodes;
+mod run_off;
 mod vote;
 mod worker;
 
@@ -19,16 +20,18 @@ use tokio::{
 use self::{link::Majority, nodes::Nodes};
 use super::{
     admin::{Admin, read_cursor},
-    connection::TIMEOUT,
     diagnose,
     script::MAX_OPS,
     settings::Settings,
     site::Site,
     start,
 };
-use crate::store::{
-    Fairness, Finding, Key, Link, Profile, Record, Scan, Setup, Severity, Store, StoreError,
-    StoreErrorKind, Ticket, async_trait,
+use crate::{
+    keeper,
+    store::{
+        Fairness, Finding, Key, Link, Profile, Record, Scan, Setup, Severity, Store, StoreError,
+        StoreErrorKind, Ticket, async_trait,
+    },
 };
 
 /// How long an operator's question waits for the rest of the nodes, once a majority has answered.
@@ -50,12 +53,18 @@ impl Redlock {
         for site in &nodes.sites {
             start::tasks(site, &setup.events, &mut tasks).await;
         }
-        tasks.spawn(nodes.clone().watch(setup.events.clone()));
+        let (watched, events) = (nodes.clone(), setup.events.clone());
+        tasks.spawn(keeper::supervise("quorum", move || watched.clone().watch(events.clone())));
         let admins = nodes.sites.iter().cloned().map(Admin::new).collect();
         let store = Self { nodes, admins, _tasks: tasks };
         store.ask(|admin| start::contact(&admin.site)).await?;
         store.nodes.distinct(0..store.admins.len())?;
         Ok(store)
+    }
+
+    /// How long one node may take.
+    fn timeout(&self) -> Duration {
+        self.nodes.sites[0].settings.timeout
     }
 
     /// The answers of a majority, and of every other node that isn't far behind it. A wrong
@@ -70,7 +79,7 @@ impl Redlock {
         let needed = vote::majority(self.admins.len());
         let mut asked: FuturesUnordered<_> = self.admins.iter().map(question).collect();
         let (mut answers, mut errors) = (Vec::new(), Vec::new());
-        let mut end = Instant::now() + TIMEOUT * 3;
+        let mut end = Instant::now() + self.timeout() * 3;
         while let Ok(Some(answer)) = timeout_at(end, asked.next()).await {
             match answer {
                 Ok(answer) => answers.push(answer),
@@ -125,7 +134,7 @@ impl Store for Redlock {
             links: 1,
             batch: MAX_OPS,
             // Longer than a node gets, so that the error can name the nodes.
-            timeout: TIMEOUT + Duration::from_millis(500),
+            timeout: self.timeout() + Duration::from_millis(500),
             fairness: Fairness::Unsupported,
             permits: false,
             ..Profile::default()

@@ -82,6 +82,7 @@ pub(super) fn no_majority(nodes: usize, missing: usize, errors: &[&StoreError]) 
         // A node that is down may be back before the period is over.
         Some(left) if periods.len() == errors.len() => StoreError::recovering(*left, message),
         _ if only(StoreErrorKind::Config) => StoreError::unavailable(message),
+        _ if errors.iter().all(|error| error.is_permanent()) => StoreError::permanent(message),
         _ => StoreError::config(message),
     }
 }

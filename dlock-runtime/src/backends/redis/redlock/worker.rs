@@ -1,7 +1,8 @@
 //! One link's task for one node, which lets the link move on without the slowest.
 
-use std::sync::Arc;
+use std::{panic::AssertUnwindSafe, sync::Arc};
 
+use futures_util::FutureExt;
 use tokio::sync::mpsc;
 
 use crate::{
@@ -71,7 +72,10 @@ async fn work(node: usize, site: Arc<Site>, mut backlog: mpsc::Receiver<Job>) {
             .iter()
             .map(|job| Call { shard: 0, ops: &job.ops, proposal: job.proposal })
             .collect();
-        let outcomes = timed(&site.settings.hosts[node], session.run(&calls)).await;
+        let address = &site.settings.hosts[node];
+        let run = AssertUnwindSafe(timed(address, &site.settings, session.run(&calls)));
+        let panicked = |_| Err(StoreError::unavailable(about(address, "its client panicked")));
+        let outcomes = run.catch_unwind().await.unwrap_or_else(panicked);
         failed = outcomes.is_err();
         let outcomes = outcomes.unwrap_or_else(|error| {
             session = Session::new(site.clone());

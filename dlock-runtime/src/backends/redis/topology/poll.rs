@@ -117,7 +117,7 @@ impl Census {
             tokio::time::sleep(due.since(Moment::now())).await;
         }
         let (settings, asked) = (&*self.settings, Moment::now());
-        let result = timed(&address, async {
+        let result = timed(&address, settings, async {
             let mut connection = match (connection, &settings.kind) {
                 (Some(connection), _) => connection,
                 (None, Kind::Sentinel { .. }) => sentinel::open(&address, settings).await?,

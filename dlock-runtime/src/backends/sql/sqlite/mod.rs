@@ -90,7 +90,8 @@ fn file(config: &BackendConfig) -> Result<PathBuf, StoreError> {
         "mode=rw" => false,
         _ => {
             return Err(StoreError::config(
-                "the URL has an unknown option; a sqlite:// URL takes only `mode=rw` or `mode=rwc`",
+                "the URL has an unknown option; a sqlite:// URL takes only `timeout`, and \
+                 `mode=rw` or `mode=rwc`",
             ));
         }
     };
