@@ -14,8 +14,8 @@ use crate::{
 };
 
 pub(crate) fn check(args: &Args, function: &Function) -> Result<()> {
-    if function.sig.asyncness.is_none() && function.boxed.is_none() {
-        let fault = "waiting for a lock needs an async function; write `async fn`";
+    if function.sig.asyncness.is_none() && function.frame.is_none() {
+        let fault = "waiting for a lock needs a future; write `async fn`, or return `impl Future`";
         return Err(Error::new(function.sig.fn_token.span, fault));
     }
     combinations(args)?;

@@ -11,19 +11,24 @@ mod hint;
 mod tokens;
 
 use proc_macro::TokenStream;
+use syn::parse::{ParseStream, Parser};
 
 use crate::{args::Args, function::Function};
 
 /// Import this as `dlock_runtime::distributed_lock`.
 #[proc_macro_attribute]
 pub fn distributed_lock(args: TokenStream, item: TokenStream) -> TokenStream {
-    let function: Function = match syn::parse(item.clone()) {
+    let (args, fault) = match syn::parse::<Args>(args) {
+        Ok(args) => (args, None),
+        Err(fault) => (Args::default(), Some(fault)),
+    };
+    let parser = |input: ParseStream<'_>| Function::parse(input, &args);
+    let function = match parser.parse(item.clone()) {
         Ok(function) => function,
         Err(error) => return TokenStream::from_iter([error.into_compile_error().into(), item]),
     };
-    let expansion = syn::parse::<Args>(args).and_then(|args| {
-        check::check(&args, &function)?;
-        Ok(expand::expand(&args, &function))
-    });
-    expansion.unwrap_or_else(|error| expand::fallback(&function, &error)).into()
+    match fault.or_else(|| check::check(&args, &function).err()) {
+        Some(fault) => expand::fallback(&function, &fault).into(),
+        None => expand::expand(&args, function).into(),
+    }
 }

@@ -1,8 +1,8 @@
 //! Looks through tokens without parsing them, which also reaches into macro calls.
 
 use proc_macro2::{Delimiter, Group, Ident, Spacing, TokenStream, TokenTree};
-use quote::ToTokens;
-use syn::LitStr;
+use quote::{ToTokens, quote};
+use syn::{LitStr, ext::IdentExt};
 
 /// Whether `name` occurs anywhere in `tokens`.
 pub(crate) fn mentions(tokens: impl ToTokens, name: &Ident) -> bool {
@@ -11,6 +11,12 @@ pub(crate) fn mentions(tokens: impl ToTokens, name: &Ident) -> bool {
         TokenTree::Group(group) => mentions(group.stream(), name),
         _ => false,
     })
+}
+
+/// Whether `name` is a word anywhere in `tokens`, even in a string, which may be a format string.
+pub(crate) fn may_name(tokens: impl ToTokens, name: &Ident) -> bool {
+    let (text, name) = (tokens.into_token_stream().to_string(), name.unraw().to_string());
+    text.split(|it: char| it != '_' && !it.is_alphanumeric()).any(|word| word == name)
 }
 
 /// The string literals in `tokens`, except those that a macro is given.
@@ -30,7 +36,7 @@ pub(crate) fn plain_strings(tokens: TokenStream) -> Vec<LitStr> {
 /// Replaces the value `self` with `name`, leaving paths, imports and nested functions alone.
 pub(crate) fn rename_self(tokens: TokenStream, name: &Ident) -> TokenStream {
     let mut tokens = tokens.into_iter().peekable();
-    let mut renamed = TokenStream::new();
+    let mut renamed = Vec::new();
     let mut in_item = false;
     while let Some(mut token) = tokens.next() {
         match (&mut token, tokens.peek()) {
@@ -44,16 +50,41 @@ pub(crate) fn rename_self(tokens: TokenStream, name: &Ident) -> TokenStream {
             (TokenTree::Ident(_), Some(TokenTree::Punct(next)))
                 if next.as_char() == ':' && next.spacing() == Spacing::Joint => {}
             (TokenTree::Ident(word), _) if word == "self" => {
-                *word = Ident::new(&name.to_string(), word.span().resolved_at(name.span()));
+                *word = Ident::new(&name.to_string(), word.span());
             }
             (TokenTree::Group(group), _) => {
-                let span = group.span();
-                *group = Group::new(group.delimiter(), rename_self(group.stream(), name));
+                let (span, mut inside) = (group.span(), rename_self(group.stream(), name));
+                if let [.., TokenTree::Ident(callee), bang] = &renamed[..]
+                    && is_punct(bang, '!')
+                    && group.delimiter() == Delimiter::Parenthesis
+                {
+                    inside = give_self(callee, inside, name);
+                }
+                *group = Group::new(group.delimiter(), inside);
                 group.set_span(span);
             }
             _ => {}
         }
-        renamed.extend([token]);
+        renamed.push(token);
     }
-    renamed
+    renamed.into_iter().collect()
+}
+
+/// Adds `self = name` to the arguments of a macro whose format string has `{self}`. The string is
+/// not rewritten, so that one which is not a format string can't change its meaning unnoticed.
+fn give_self(callee: &Ident, arguments: TokenStream, name: &Ident) -> TokenStream {
+    let tokens: Vec<_> = arguments.clone().into_iter().collect();
+    let compares = ["_eq", "_ne"].iter().any(|it| callee.to_string().ends_with(it));
+    let mut candidates = tokens.split(|it| is_punct(it, ',')).skip(if compares { 2 } else { 0 });
+    let format = candidates.find_map(|argument| syn::parse2::<LitStr>(quote!(#(#argument)*)).ok());
+    let format = format.map(|it| it.value().replace("{{", "")).unwrap_or_default();
+    if !format.contains("{self}") && !format.contains("{self:") {
+        return arguments;
+    }
+    let comma = tokens.last().filter(|last| !is_punct(last, ',')).map(|_| quote!(,));
+    quote!(#arguments #comma self = #name)
+}
+
+fn is_punct(token: &TokenTree, char: char) -> bool {
+    matches!(token, TokenTree::Punct(punct) if punct.as_char() == char)
 }

@@ -2,11 +2,12 @@
 //!
 //! Whatever is generic here is compiled again for each annotated function, so it stays small.
 
-use std::{fmt, ops::Deref, pin::Pin};
 pub use std::{
+    convert::identity,
     option::Option::{None, Some},
     result::Result::{Err, Ok},
 };
+use std::{fmt, marker::PhantomData, ops::Deref, pin::Pin};
 
 pub use inventory;
 use smallvec::smallvec;
@@ -15,6 +16,7 @@ use smallvec::smallvec;
 pub use crate::transaction::{Attempt, Ran, Transaction};
 use crate::{Guard, Lock, LockError, lock::Purpose, site::Source, store::Key};
 pub use crate::{
+    lease::Watched,
     lock::leader::reign,
     site::{Attribute, Facts, Site},
 };
@@ -53,15 +55,28 @@ pub fn acquire(lock: &Lock) -> impl Future<Output = Outcome<Guard>> + Send {
 }
 
 /// Waits to lead. [`reign`] follows.
-pub fn campaign(lock: &Lock) -> impl Future<Output = Outcome<Guard>> + Send {
-    lock.take(Purpose::Leader)
+pub fn campaign(lock: &mut Lock) -> impl Future<Output = Outcome<Guard>> + Send {
+    lock.campaign()
+}
+
+/// Moves a body to the heap, and gives a marker to keep beside it.
+///
+/// Both are for the compiler's recursion limit, which nested calls use up. A body that was stored
+/// inline would double the depth at which a future's layout is worked out, and a box ends that
+/// descent. The check for `Send` does go through a box, in three steps, but through the marker in
+/// one, and it remembers the answer.
+#[inline]
+pub fn boxed<F: Future>(body: F) -> (PhantomData<F>, Pin<Box<F>>) {
+    (PhantomData, Box::pin(body))
+}
+
+/// Runs the block of a function that returns a future. As `FnOnce`, it may give away its arguments.
+pub fn call<F>(block: impl FnOnce() -> F) -> F {
+    block()
 }
 
 /// Runs `body` under `guard`. The caller drops it before the guard.
-pub fn watch<'a, F: Future>(
-    guard: &'a Guard,
-    body: Pin<&'a mut F>,
-) -> impl Future<Output = Outcome<F::Output>> {
+pub fn watch<'a, F: Future>(guard: &'a Guard, body: Pin<&'a mut F>) -> Watched<'a, F> {
     guard.watch(body)
 }
 
@@ -91,6 +106,37 @@ impl<T, E: From<LockError>> Fallible for Result<T, E> {
 /// Calls `on_error`. Going through here tells a closure its argument and return types.
 pub fn handle<T, F: FnOnce(LockError) -> T>(on_error: F, error: LockError) -> T {
     on_error(error)
+}
+
+/// A variable that `on_error` may use. One that is `Copy` has a `copy` of its own; for any other,
+/// method look-up goes on to [`NotCopy`], which is an error only if `on_error` does use it.
+pub struct Kept<'a, T>(pub &'a T);
+
+/// What `on_error` gets for a variable that the body has taken.
+pub struct NotCopy;
+
+impl<T: Copy> Kept<'_, T> {
+    /// The variable's value.
+    #[must_use]
+    pub fn copy(&self) -> T {
+        *self.0
+    }
+}
+
+impl NotCopy {
+    /// The stand-in.
+    #[must_use]
+    pub fn copy(&self) -> Self {
+        Self
+    }
+}
+
+impl<T> Deref for Kept<'_, T> {
+    type Target = NotCopy;
+
+    fn deref(&self) -> &NotCopy {
+        &NotCopy
+    }
 }
 
 /// An argument of a body that may run more than once.

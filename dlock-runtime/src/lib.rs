@@ -76,7 +76,7 @@ pub use crate::backends::sql::schema;
 /// | Argument | Default | Meaning |
 /// |---|---|---|
 /// | `key` | required, or `keys` | A template over the parameters and their fields, or an expression |
-/// | `keys` | | A list of those, or an expression that iterates. All or nothing |
+/// | `keys` | | A list of those, or an expression that iterates. The body runs once all are held |
 /// | `backend` | the default one | A configured name |
 /// | `ttl` | `"30s"` | How long a dead holder blocks others |
 /// | `wait` | twice `ttl` | `"0s"` tries once; `"forever"` is allowed |

@@ -2,8 +2,10 @@
 #![deny(clippy::pedantic)]
 
 mod arguments;
+mod futures;
 mod keys;
 mod leader;
+mod nesting;
 mod shapes;
 mod traits;
 mod transactions;

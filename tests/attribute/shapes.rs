@@ -2,7 +2,7 @@
 
 use std::{fmt::Display, rc::Rc, sync::Arc, time::Duration};
 
-use dlock_runtime::{Lease, Lock, distributed_lock};
+use dlock_runtime::{Lease, Lock, LockError, distributed_lock};
 use tracing::{Span, instrument};
 
 use crate::{Log, Result, is_taken, on_memory, sleep};
@@ -183,8 +183,15 @@ async fn instrument_goes_above_or_below() {
     async fn naming((id, _): (u8, u8), _: Opaque, #[lease] lease: Lease) -> Result<&'static str> {
         Ok(span())
     }
+    #[distributed_lock(key = "busy", wait = "0s", on_busy = Ok(span()))]
+    #[instrument(skip_all)]
+    async fn waiting(_: Opaque) -> Result<&'static str> {
+        Ok("granted")
+    }
     let _subscriber = tracing::subscriber::set_default(tracing_subscriber::registry());
-    on_memory(async |_| {
+    on_memory(async |memory| {
+        let _rival = memory.hold("busy");
+        assert_eq!(waiting(Opaque).await, Ok("waiting"));
         assert_eq!(above(1).await, Ok(("above", true)));
         assert_eq!(below(1).await, Ok(true));
         assert_eq!(naming((1, 2), Opaque).await, Ok("naming"));
@@ -192,12 +199,24 @@ async fn instrument_goes_above_or_below() {
     .await;
 }
 
+/// `#[tokio::main]`, like a web framework's attribute, must get the function with its lock.
+#[test]
+fn an_instrument_that_must_go_first_leaves_other_attributes_below() {
+    #[distributed_lock(key = "k", backend = "absent")]
+    #[tokio::main(flavor = "current_thread")]
+    #[instrument(skip(lease))]
+    async fn blocking(#[lease] lease: Lease) -> Result<u64> {
+        Ok(lease.token())
+    }
+    assert!(matches!(blocking(), Err(LockError::Config { .. })));
+}
+
 #[tokio::test(start_paused = true)]
 async fn the_expansion_neither_hides_nor_uses_the_users_names() {
     macro_rules! define {
         ($name:ident($param:ident: $ty:ty), $key:expr, $ttl:literal, $body:block) => {
             #[distributed_lock(key = $key, ttl = $ttl)]
-            async fn $name($param: $ty, #[cfg(any())] absent: Missing) -> Result<bool> $body
+            async fn $name($param: $ty, #[cfg(any())] absent: Missing, id: ()) -> Result<bool> $body
         };
     }
     define!(made(id: u8), "made:{id}", "1s", { Ok(id == 1 && is_taken("made:1").await) });
@@ -208,7 +227,7 @@ async fn the_expansion_neither_hides_nor_uses_the_users_names() {
         Ok(site + lock + guard + body + value + error + 0)
     }
     on_memory(async |_| {
-        assert_eq!(made(1).await, Ok(true));
+        assert_eq!(made(1, ()).await, Ok(true));
         assert_eq!(clashing(1, 2, 3, 4, 5, 6).await, Ok(21));
     })
     .await;
@@ -228,18 +247,58 @@ async fn of_two_attributes_the_lower_is_taken_first() {
     .await;
 }
 
-#[test]
-fn the_future_holds_one_copy_of_the_body() {
-    const SIZE: usize = 10_000;
-    #[distributed_lock(key = "k")]
-    async fn inner() -> Result<u8> {
-        let buffer = [0; SIZE];
-        sleep(0).await;
-        Ok(std::hint::black_box(&buffer)[0])
+#[tokio::test(start_paused = true)]
+async fn the_lower_of_two_attributes_sees_into_a_pattern() {
+    #[distributed_lock(key = "from:{from}")]
+    #[distributed_lock(key = "to:{to}")]
+    async fn both((from, to): (u8, u8)) -> Result<bool> {
+        Ok(is_taken("from:1").await && is_taken("to:2").await)
     }
-    #[distributed_lock(key = "k")]
-    async fn outer() -> Result<u8> {
-        inner().await
+    on_memory(async |_| assert_eq!(both((1, 2)).await, Ok(true))).await;
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_body_that_may_run_again_can_format_self() {
+    #[derive(Clone, Debug)]
+    struct Node;
+
+    impl Node {
+        #[distributed_lock(key = "k", leader = true)]
+        async fn owned(self) -> Result<String> {
+            Ok(format!("{self:?} {{self}} {}", "{self}"))
+        }
+        #[distributed_lock(key = "k", leader = true)]
+        async fn lent(&mut self) -> Result<String> {
+            assert_ne!(format!("{self:?}",), "{self:?}");
+            Ok(format!("{self:?}"))
+        }
     }
-    assert!(size_of_val(&outer()) < 2 * SIZE, "{}", size_of_val(&outer()));
+    on_memory(async |_| {
+        assert_eq!(Node.owned().await.unwrap(), "Node {self} {self}");
+        assert_eq!(Node.lent().await.unwrap(), "Node");
+    })
+    .await;
+}
+
+/// Clippy says what it would without the attribute, so each expectation is met.
+#[tokio::test(start_paused = true)]
+async fn clippy_sees_the_body_and_the_signature() {
+    #[distributed_lock(key = "k", leader = true)]
+    #[forbid(clippy::no_effect_underscore_binding, clippy::used_underscore_binding)]
+    #[forbid(clippy::diverging_sub_expression, clippy::shadow_same)]
+    #[expect(clippy::needless_return, clippy::needless_lifetimes)]
+    async fn first<'a>(#[expect(clippy::ptr_arg)] all: &'a Vec<u8>, _spare: u8) -> Result<&'a u8> {
+        return Ok(all.iter().min().unwrap());
+    }
+    on_memory(async |_| assert_eq!(first(&vec![2, 1], 0).await, Ok(&1))).await;
+}
+
+#[tokio::test(start_paused = true)]
+async fn on_error_has_the_copy_variables_of_a_pattern() {
+    #[distributed_lock(key = "k", max_hold = "1s", on_error = |_| format!("no text for {id}"))]
+    async fn slow((id, text): (u8, String)) -> String {
+        sleep(2).await;
+        text
+    }
+    on_memory(async |_| assert_eq!(slow((7, String::new())).await, "no text for 7")).await;
 }

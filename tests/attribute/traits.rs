@@ -110,3 +110,21 @@ async fn async_trait_keeps_patterns_defaults_instrument_and_leaders() {
     })
     .await;
 }
+
+#[tokio::test(start_paused = true)]
+async fn under_async_trait_a_reference_that_the_body_ignores_need_not_be_send() {
+    #[async_trait]
+    trait Ignoring<T> {
+        async fn ignore(&self, a: &T, b: &T, c: &(u8, T)) -> Result<bool>;
+    }
+    #[async_trait]
+    impl<T: std::fmt::Display> Ignoring<T> for Shop {
+        #[distributed_lock(key = "{name}")]
+        async fn ignore(&self, _: &T, name: &T, &(id, _): &(u8, T)) -> Result<bool> {
+            Ok(is_taken(&id.to_string()).await)
+        }
+    }
+    let one = || std::rc::Rc::new(1);
+    on_memory(async |_| assert_eq!(shop().ignore(&one(), &one(), &(1, one())).await, Ok(true)))
+        .await;
+}

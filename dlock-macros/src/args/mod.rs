@@ -6,6 +6,7 @@ mod template;
 mod value;
 
 use proc_macro2::{Span, TokenStream};
+use quote::quote;
 use syn::{
     Error, Expr, Ident, Path, Result, Token,
     ext::IdentExt,
@@ -17,7 +18,7 @@ pub(crate) use self::{
     template::{Placeholder, Template},
     value::Value,
 };
-use crate::hint::suggest;
+use crate::{hint::suggest, tokens::may_name};
 
 const NAMES: [&str; 18] = [
     "key", "keys", "backend", "ttl", "wait", "on_busy", "on_error", "renew", "max_hold",
@@ -51,6 +52,8 @@ pub(crate) struct Args {
     pub(crate) runtime: Option<Path>,
     /// The names that were given, in order.
     names: Vec<Ident>,
+    /// The values that are code, which may name the function's variables.
+    pub(crate) expressions: TokenStream,
     /// The arguments as written.
     pub(crate) tokens: TokenStream,
 }
@@ -72,6 +75,12 @@ impl Args {
     /// Whether the body may run more than once.
     pub(crate) fn repeats(&self) -> bool {
         self.leader || self.strategy == Strategy::Optimistic
+    }
+
+    /// Whether a template or an expression may use the variable `name`.
+    pub(crate) fn uses(&self, name: &Ident) -> bool {
+        let mut placeholders = self.keys.templates().flat_map(|(it, _)| &it.placeholders);
+        placeholders.any(|it| name.unraw() == it.parameter) || may_name(&self.expressions, name)
     }
 
     fn name(&mut self, input: ParseStream<'_>) -> Result<String> {
@@ -99,6 +108,9 @@ impl Args {
     }
 
     fn set(&mut self, name: &str, expr: Expr) -> Result<()> {
+        if !matches!(name, "key" | "keys" | "crate") && value::literal(&expr).is_none() {
+            self.expressions.extend(quote!(#expr,));
+        }
         match name {
             "key" => self.keys = Keys::one(expr)?,
             "keys" => self.keys = Keys::many(expr)?,
@@ -146,6 +158,8 @@ impl Parse for Args {
             let fault = "the lock needs a key, as in `key = \"order:{id}\"`, or `keys = [..]`";
             return Err(Error::new(Span::call_site(), fault));
         }
+        let keys = args.keys.expressions();
+        args.expressions.extend(quote!(#(#keys),*));
         Ok(args)
     }
 }

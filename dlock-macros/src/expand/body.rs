@@ -1,49 +1,62 @@
 //! Builds the future that runs under the lock.
 
 use proc_macro2::{Ident, Span, TokenStream};
-use quote::{ToTokens, quote, quote_spanned};
-use syn::{Receiver, ReceiverKind, Type, ext::IdentExt};
+use quote::{ToTokens, format_ident, quote, quote_spanned};
+use syn::{Receiver, ReceiverKind, Type};
 
 use super::{Expansion, here, private};
 use crate::{
-    function::{Param, Supply, behind_mut, braced},
-    tokens::rename_self,
+    function::{Param, Supply, as_passed, behind_mut, braced, mark_used, variables_of},
+    tokens::{may_name, rename_self},
 };
 
 impl Expansion<'_> {
     /// Statements that bind `body`. `lease` is the expression for a `#[lease]` parameter.
     ///
-    /// Every argument moves into it, used or not, and is bound again in order. They are then
+    /// The arguments move into it, used or not, and are bound again in order. They are then
     /// dropped as they would be without the attribute, and before the release.
     pub(super) fn body(&self, lease: &TokenStream) -> TokenStream {
-        let Self { function, output, .. } = self;
-        let mut statements = function.body.stream();
-        let receiver = function.receiver();
-        let (own, capture) = match receiver {
-            Some(receiver) if self.args.repeats() => {
-                let name = Ident::new("__dlock_self", Span::mixed_site());
-                statements = rename_self(statements, &name);
-                let value = receiver_again(receiver);
-                (quote!(let #name = #value;), quote!(let mut #name = #name;))
-            }
-            Some(Receiver { self_token, .. }) => (quote!(), quote!(let _ = &#self_token;)),
-            None => Default::default(),
-        };
-        let values = function.params.iter().map(|param| self.value(param, lease));
-        let bindings = function.params.iter().map(|param| self.binding(param));
+        let function = self.function;
+        let (own, capture, statements) = self.receiver();
+        let params = function.params.iter().filter(|param| param.rebound);
+        let values = params.clone().map(|param| self.value(param, lease));
+        let bindings = params.map(|param| self.binding(param));
         let (returns, block) = (self.fix_return_type(), braced(statements, function.body.span()));
+        // The user's block keeps its edition, and in parentheses its braces draw no warning.
+        let inside = private!({ #returns #capture #(#bindings)* (#block) });
+        // Some of Clippy's lints do not look into an async block that a macro generated.
+        let future = quote_spanned!(function.body.span()=> async move { #inside });
+        // Borrowing `marker` keeps it in the enclosing future, as `boxed` asks.
         private! {
             #own
             #(#values)*
-            let body = async move {
-                #returns
-                #capture
-                #(#bindings)*
-                #[allow(unused_braces, clippy::diverging_sub_expression)]
-                let value: #output = #block;
-                #[allow(unreachable_code)]
-                value
-            };
+            let (marker, mut body) = __dlock::boxed(#future);
+            let _marker = &marker;
+        }
+    }
+
+    /// What gives this run its `self`, what moves that into the body, and the body's statements.
+    fn receiver(&self) -> (TokenStream, TokenStream, TokenStream) {
+        let Self { function, args, .. } = self;
+        let statements = function.body.stream();
+        let is_async = function.frame.is_none();
+        match function.receiver() {
+            // `self` can't be bound again, so its clone or loan goes by another name.
+            Some(receiver @ Receiver { mutability, self_token, .. })
+                if args.repeats()
+                    && (is_async || may_name(&statements, &Ident::from(*self_token))) =>
+            {
+                let name = Ident::new("dlock_self", self_token.span);
+                let (value, used) = (receiver_again(receiver), mark_used([name.clone()]));
+                let capture = private!(let #mutability #name = own; #used);
+                (private!(let own = #value;), capture, rename_self(statements, &name))
+            }
+            Some(Receiver { self_token, kind, .. })
+                if is_async && !matches!(kind, ReceiverKind::Reference(..)) =>
+            {
+                (quote!(), private!(let _ = &#self_token;), statements)
+            }
+            _ => (quote!(), quote!(), statements),
         }
     }
 
@@ -53,38 +66,46 @@ impl Expansion<'_> {
         let value = match param.supply {
             Some(Supply::Lease) => lease.clone(),
             Some(Supply::Transaction) => private!(connection),
-            None if self.args.repeats() => again(name, behind_mut(ty).is_some(), here(ty)),
-            None => return None,
+            None if !self.args.repeats() => return None,
+            None if matches!(ty, Type::Reference(it) if it.mutability.is_none()) => quote!(#name),
+            None => again(name, behind_mut(ty).is_some(), here(ty)),
         };
-        Some(quote!(#(#cfg)* #[allow(clippy::used_underscore_binding)] let #name = #value;))
+        let name = self.source(param);
+        Some(private!(#(#cfg)* let #name = #value;))
+    }
+
+    /// The variable that holds the value of `param` for this run.
+    fn source(&self, param: &Param) -> Ident {
+        if param.supply.is_none() && !self.args.repeats() {
+            return param.name.clone();
+        }
+        // A supplied value of the wrong type is reported at the parameter's type.
+        format_ident!("value{}", param.position, span = here(&param.ty))
     }
 
     fn binding(&self, param: &Param) -> TokenStream {
-        let Param { name, pat, ty, cfg, allow, .. } = param;
-        let unused =
-            self.attribute_uses(param).then(|| quote!(#[allow(unused_variables, unused_mut)]));
-        let whole = param.is_renamed().then(|| quote!(#(#cfg)* let mut #name = #name;));
-        // A supplied value of the wrong type is reported at the parameter's type.
-        let mut source = name.clone();
-        source.set_span(here(ty).resolved_at(name.span()));
-        let binding = match (param.supply, ty) {
-            (Some(Supply::Lease), Type::Reference(_)) => quote!(let #pat: #ty = &#source;),
-            (Some(_), _) => quote!(let #pat: #ty = #source;),
-            (None, _) => quote!(let #pat = #name;),
+        let Param { pat, ty, cfg, lints, .. } = param;
+        let source = self.source(param);
+        let lent = param.supply == Some(Supply::Lease) && matches!(ty, Type::Reference(_));
+        // What the pattern leaves behind must be dropped in its turn.
+        let whole =
+            (lent || param.is_renamed()).then(|| private!(#(#cfg)* let mut #source = #source;));
+        let borrow = lent.then(|| quote!(&));
+        let value = match param.supply {
+            Some(_) => private!({
+                let value: #ty = #borrow #source;
+                value
+            }),
+            None => source.into_token_stream(),
         };
-        quote! {
+        let value = as_passed(pat, value);
+        let used = mark_used(variables_of(pat).into_iter().filter(|it| self.args.uses(it)));
+        let used = (!used.is_empty()).then(|| private!(#(#cfg)* { #used }));
+        private! {
             #whole
-            #(#cfg)* #(#allow)* #unused
-            #[allow(clippy::no_effect_underscore_binding, clippy::used_underscore_binding)]
-            #binding
+            #(#cfg)* #(#lints)* let #pat = #value;
+            #used
         }
-    }
-
-    /// Whether the attribute may use `param`. Searching its text covers format strings too.
-    pub(super) fn attribute_uses(&self, param: &Param) -> bool {
-        let (text, names) = (self.args.tokens.to_string(), param.bindings());
-        let mut words = text.split(|it: char| it != '_' && !it.is_alphanumeric());
-        words.any(|word| names.iter().any(|name| name.unraw() == word))
     }
 }
 

@@ -4,51 +4,61 @@ use std::time::Duration;
 
 use proc_macro2::{Ident, Span, TokenStream};
 use quote::{ToTokens, quote, quote_spanned};
-use syn::{Index, Lifetime, LitStr, Pat, ext::IdentExt};
+use syn::{Attribute, Index, Lifetime, LitStr, Pat, ext::IdentExt};
 
 use super::{Expansion, here, private};
 use crate::{
     args::{Key, Keys, Placeholder, Value},
-    function::Param,
+    function::{Param, mark_used},
+    tokens::may_name,
 };
 
 /// The runtime's default.
 pub(crate) const DEFAULT_TTL: Duration = Duration::from_secs(30);
 
 impl Expansion<'_> {
-    /// Statements that bind `lock`. The key's temporaries end with them, so they needn't be `Send`.
+    /// Statements that bind `lock`, `retries` and `kept`. The key's temporaries end with them, so
+    /// they needn't be `Send`.
     pub(super) fn lock(&self) -> TokenStream {
         let (site, keys, options) = (self.site(), self.keys(), self.options());
         let lock = self.with_parts(quote!(#keys #options));
+        let retries = self.args.retries.as_ref().map(|it| self.with_parts(count(it))).into_iter();
+        let names = self.kept_for_on_error();
+        let copies = self.with_parts(private!((#(__dlock::Kept(&#names).copy(),)*)));
+        let kept = (!names.is_empty()).then(|| private!(let kept = #copies;));
         private! {
+            #kept
             let site = #site;
-            #[allow(clippy::used_underscore_binding)]
             let lock = #lock;
+            #(let retries = #retries;)*
         }
     }
 
-    /// The parameters that a pattern takes apart into variables.
-    pub(super) fn destructured(&self) -> impl Iterator<Item = (&Param, &Pat)> {
-        let params = self.function.params.iter();
-        let params = params.filter(|param| param.supply.is_none() && !param.bindings().is_empty());
-        params.filter_map(|param| Some((param, param.parts.as_ref()?)))
+    /// The variables of patterns that `on_error` may use. They are copied before the body has them.
+    pub(super) fn kept_for_on_error(&self) -> Vec<Ident> {
+        let names = self.destructured().flat_map(|(param, _)| param.bindings());
+        names.filter(|name| may_name(&self.args.on_error, name)).collect()
+    }
+
+    /// The parameters that a pattern takes apart, into variables that the attribute uses.
+    pub(super) fn destructured(&self) -> impl Iterator<Item = (&Param, (Vec<Attribute>, Pat))> {
+        let params = self.function.params.iter().filter(|param| param.supply.is_none());
+        let params = params.filter(|param| param.bindings().iter().any(|it| self.args.uses(it)));
+        params.filter_map(|param| Some((param, param.view()?)))
     }
 
     /// Evaluates `value` with the variables of destructured parameters in scope. A match guard
     /// sees them without moving them, and this one leaves before it could match.
-    pub(super) fn with_parts(&self, value: TokenStream) -> TokenStream {
-        let needed = self.destructured().filter(|(param, _)| self.attribute_uses(param));
-        needed.fold(value, |value, (Param { name, .. }, parts)| {
+    fn with_parts(&self, value: TokenStream) -> TokenStream {
+        self.destructured().fold(value, |value, (param, (lints, parts))| {
+            let (name, used) = (&param.name, mark_used(param.bindings()));
             let label = Lifetime::new(&format!("'{name}"), Span::mixed_site());
-            private!({
-                #[allow(unused, clippy::diverging_sub_expression, clippy::never_loop)]
-                let value = #label: {
-                    match #name {
-                        #parts if break #label (#value) => loop {},
-                        _ => loop {},
-                    }
-                };
-                value
+            private!(#label: {
+                match #name {
+                    #(#lints)*
+                    #parts if { #used if true { break #label (#value); } false } => loop {},
+                    _ => loop {},
+                }
             })
         })
     }
@@ -175,7 +185,7 @@ fn typed<T: Copy>(
     }
 }
 
-pub(super) fn count(value: &Value<u32>) -> TokenStream {
+fn count(value: &Value<u32>) -> TokenStream {
     typed(value, ToTokens::into_token_stream, &quote!(::core::primitive::u32))
 }
 

@@ -10,12 +10,12 @@ mod outcome;
 use proc_macro_crate::{FoundCrate, crate_name};
 use proc_macro2::{Span, TokenStream};
 use quote::{ToTokens, format_ident, quote, quote_spanned};
-use syn::{Error, Ident, Type, spanned::Spanned};
+use syn::{Error, Ident, Type, parse_quote, spanned::Spanned};
 
 pub(crate) use self::lock::DEFAULT_TTL;
 use crate::{
     args::{Args, Strategy},
-    function::{Function, Param},
+    function::{Function, Param, is_named, mark_used, variables_of},
     tokens::mentions,
 };
 
@@ -34,33 +34,40 @@ struct Expansion<'a> {
     output: Type,
 }
 
-pub(crate) fn expand(args: &Args, function: &Function) -> TokenStream {
+pub(crate) fn expand(args: &Args, mut function: Function) -> TokenStream {
     let runtime = args.runtime.as_ref().map_or_else(find_runtime, ToTokens::to_token_stream);
+    let (sig, function) = (function.rebind(args), &function);
     if instrument_must_go_first(function) {
-        let args = &args.tokens;
-        return function.as_written(quote!(#[#runtime::distributed_lock(#args)]));
+        let (args, mut attrs) = (&args.tokens, function.attrs.clone());
+        attrs.insert(0, parse_quote!(#[#runtime::distributed_lock(#args)]));
+        attrs.sort_by_key(|attr| !is_named(attr, "instrument"));
+        return function.as_written(&attrs);
     }
     let expansion = Expansion { args, function, runtime, output: function.output_in_body() };
     let statements = expansion.statements();
-    function.with(if function.boxed.is_some() {
-        let returns = expansion.fix_return_type();
-        private!(::std::boxed::Box::pin(async move { #returns #statements }))
-    } else {
-        statements
-    })
+    let locked = function.with(&sig, statements.clone());
+    if !function.params.iter().any(|param| param.supply.is_none() && param.is_renamed()) {
+        return locked;
+    }
+    // Rustdoc shows the patterns as written, and does not mind a body whose names are unknown.
+    let documented = function.with(&function.sig, statements);
+    quote!(#[cfg(not(doc))] #locked #[cfg(doc)] #documented)
 }
 
 /// The error, and the function without its lock, so that neither its callers nor its body add
 /// errors of their own.
 pub(crate) fn fallback(function: &Function, error: &Error) -> TokenStream {
-    let params = function.params.iter().filter(|it| it.supply.is_some() || it.is_renamed());
-    let bindings = params.map(|Param { cfg, pat, ty, name, supply, .. }| match supply {
-        Some(_) => quote!(#(#cfg)* let #pat: #ty = loop {};),
-        None => quote!(#(#cfg)* let #pat = #name;),
+    let bindings = function.params.iter().map(|param @ Param { cfg, pat, ty, .. }| {
+        let supplied = param
+            .supply
+            .map(|_| quote!(#(#cfg)* let #pat: #ty = ::core::option::Option::None.unwrap();));
+        // The attribute may have been their only use.
+        let used = mark_used(variables_of(pat));
+        quote!(#supplied #(#cfg)* { #used })
     });
-    let body = function.boxed.as_ref().unwrap_or(&function.body).stream();
-    let (error, function) = (error.to_compile_error(), function.with(quote!(#(#bindings)* #body)));
-    quote!(#error #[allow(unused)] #function)
+    let (error, block) = (error.to_compile_error(), function.block.stream());
+    let function = function.with(&function.sig, quote!(#(#bindings)* #block));
+    quote!(#error #function)
 }
 
 fn find_runtime() -> TokenStream {
@@ -73,24 +80,43 @@ fn find_runtime() -> TokenStream {
 
 /// Whether an `#[instrument]` below needs parameters that the expansion renames or removes.
 fn instrument_must_go_first(function: &Function) -> bool {
-    function.attrs.iter().any(|attr| {
-        attr.path().segments.last().is_some_and(|last| last.ident == "instrument")
-            && function.params.iter().any(|param| match param.supply {
-                Some(_) => param.bindings().iter().any(|name| mentions(attr, name)),
-                None => param.is_renamed(),
-            })
+    let skip_all = Ident::new("skip_all", Span::call_site());
+    let hidden = function.params.iter().filter(|it| it.supply.is_some() || it.is_renamed());
+    function.attrs.iter().filter(|attr| is_named(attr, "instrument")).any(|attr| {
+        hidden.clone().any(|param| {
+            param.bindings().iter().any(|name| mentions(attr, name))
+                || param.supply.is_none() && !mentions(attr, &skip_all)
+        })
     })
 }
 
 impl Expansion<'_> {
+    /// A function that returns a future builds its `Lock` when it is called, so that the future
+    /// need not keep what only the key uses.
     fn statements(&self) -> TokenStream {
+        let (runtime, lock, call) = (&self.runtime, self.lock(), self.call());
+        let first = private!(use #runtime::expansion as __dlock; #lock);
+        match &self.function.frame {
+            Some(frame) => {
+                let returns = self.fix_return_type();
+                frame.around(&first, private!(async move { #returns #call }))
+            }
+            None => quote!(#first #call),
+        }
+    }
+
+    /// Statements that run the body under `lock`, and give what the function returns.
+    fn call(&self) -> TokenStream {
         let Self { runtime, output, .. } = self;
-        let (lock, outcome, settle) = (self.lock(), self.outcome(), self.settle());
+        let (outcome, settle) = (self.outcome(), self.settle());
+        // `return` is for `clippy::implicit_return`. After a `!` it would be unreachable.
+        let finish = match self.function.output {
+            Some(Type::Never(_)) => settle,
+            _ => private!(return #settle;),
+        };
         let statements = private! {
-            use #runtime::expansion as __dlock;
-            #lock
             let outcome: __dlock::Outcome<#output> = #outcome;
-            #settle
+            #finish
         };
         match self.args.strategy {
             Strategy::Lease => statements,
@@ -106,7 +132,15 @@ impl Expansion<'_> {
         let error = Ident::new("error", Span::mixed_site());
         let failed = match &self.args.on_error {
             Some(handler) => {
-                quote_spanned!(here(handler)=> __dlock::handle::<#output, _>(#handler, #error))
+                let call =
+                    quote_spanned!(here(handler)=> __dlock::handle::<#output, _>(#handler, #error));
+                let names = self.kept_for_on_error();
+                let used = mark_used(names.clone());
+                if names.is_empty() {
+                    call
+                } else {
+                    private!({ let (#(#names,)*) = kept; #used #call })
+                }
             }
             None => {
                 quote_spanned!(here(&self.function.output)=> <#output as __dlock::Fallible>::fail(#error))
@@ -123,7 +157,6 @@ impl Expansion<'_> {
         let output = &self.output;
         private! {
             if let ::core::option::Option::Some(value) = ::core::option::Option::None::<#output> {
-                #[allow(unreachable_code)]
                 return value;
             }
         }

@@ -3,8 +3,11 @@
 use proc_macro2::TokenStream;
 use quote::{quote, quote_spanned};
 
-use super::{Expansion, here, lock::count, private};
-use crate::{args::Strategy, function::Param};
+use super::{Expansion, here, private};
+use crate::{
+    args::Strategy,
+    function::{Param, mark_used},
+};
 
 impl Expansion<'_> {
     /// An expression for what the body returned, or the `LockError` that came in its place.
@@ -16,8 +19,6 @@ impl Expansion<'_> {
         }
     }
 
-    /// The body is pinned where it stands: passing it by value would double the size of the future
-    /// at each level of nesting.
     fn lease(&self) -> TokenStream {
         let guard = self.take(private!(__dlock::acquire(&lock).await));
         let body = self.body(&private!(::core::clone::Clone::clone(guard.lease())));
@@ -29,7 +30,7 @@ impl Expansion<'_> {
             let guard = #guard;
             let outcome = {
                 #body
-                __dlock::watch(&guard, ::core::pin::pin!(body)).await
+                __dlock::watch(&guard, body.as_mut()).await
             };
             let verdict = match &outcome {
                 __dlock::Ok(_value) => __dlock::Ok(#succeeded),
@@ -41,13 +42,16 @@ impl Expansion<'_> {
     }
 
     fn lead(&self) -> TokenStream {
-        let guard = self.take(private!(__dlock::campaign(&lock).await));
+        let guard = self.take(private!(__dlock::campaign(&mut lock).await));
         let body = self.body(&private!(::core::clone::Clone::clone(guard.lease())));
-        private!('call: loop {
-            let guard = #guard;
-            #body
-            if let __dlock::Some(outcome) = __dlock::reign(body, guard).await {
-                break outcome;
+        private!({
+            let mut lock = lock;
+            'call: loop {
+                let guard = #guard;
+                #body
+                if let __dlock::Some(outcome) = __dlock::reign(body, guard).await {
+                    break outcome;
+                }
             }
         })
     }
@@ -64,16 +68,15 @@ impl Expansion<'_> {
             #body
             let ran = attempt.run(body).await;
         };
-        let Some(retries) = &self.args.retries else {
+        if self.args.retries.is_none() {
             return private!('call: {
                 let mut transaction = __dlock::Transaction::row(lock);
                 #attempt
                 transaction.commit(ran, #commits).await
             });
-        };
-        let retries = self.with_parts(count(retries));
+        }
         private!({
-            let mut transaction = __dlock::Transaction::optimistic(lock, #retries);
+            let mut transaction = __dlock::Transaction::optimistic(lock, retries);
             'call: loop {
                 #attempt
                 if let __dlock::Some(outcome) = transaction.commit_or_retry(ran, #commits).await {
@@ -87,14 +90,18 @@ impl Expansion<'_> {
     fn take(&self, taking: TokenStream) -> TokenStream {
         let Self { runtime, output, .. } = self;
         let busy = self.args.on_busy.as_ref().map(|value| {
-            let parts = self.destructured().map(|(Param { cfg, name, .. }, parts)| {
-                quote!(#(#cfg)* #[allow(unused)] let #parts = #name;)
+            let parts = self.destructured().map(|(param, (lints, parts))| {
+                let (Param { cfg, name, .. }, used) = (param, mark_used(param.bindings()));
+                private!(#(#cfg)* #(#lints)* let #parts = #name; #(#cfg)* { #used })
             });
+            // With a second arm, what follows is not unreachable even if `value` panics.
             private! {
-                #[allow(unreachable_code, clippy::diverging_sub_expression)]
                 __dlock::Err(#runtime::LockError::Busy { .. }) => {
                     #(#parts)*
-                    let value: #output = #value;
+                    let value: #output = match __dlock::None::<#output> {
+                        __dlock::None => #value,
+                        __dlock::Some(value) => value,
+                    };
                     break 'call __dlock::Ok(value);
                 }
             }

@@ -14,7 +14,7 @@ use triomphe::{Arc, UniqueArc};
 use super::{
     Lease,
     hold::Hold,
-    watch::{Role, watch},
+    watch::{Role, Watched, watch},
 };
 use crate::{LockError, Loss, keeper::Task, observe::Outcome, store::Moment};
 
@@ -116,10 +116,7 @@ impl Guard {
     }
 
     /// Runs `body` under the lease without releasing. The caller drops it before the guard.
-    pub(crate) fn watch<'a, F: Future>(
-        &'a self,
-        body: Pin<&'a mut F>,
-    ) -> impl Future<Output = Result<F::Output, LockError>> {
+    pub(crate) fn watch<'a, F: Future>(&'a self, body: Pin<&'a mut F>) -> Watched<'a, F> {
         watch(&self.lease.0, body, Role::Body, self.extras.as_ref().map(|extras| &extras.span))
     }
 

@@ -10,9 +10,9 @@ use std::{fmt, sync::atomic::Ordering::SeqCst, time::Duration};
 
 use triomphe::Arc;
 
-pub use self::guard::Guard;
 pub(crate) use self::guard::Limits;
 use self::hold::Hold;
+pub use self::{guard::Guard, watch::Watched};
 use crate::{LockError, store::Moment};
 
 /// A handle to a held lock. Cheap to clone, and holding one does not keep the lock.

@@ -1,7 +1,6 @@
 //! Polls a future only while its lease is good.
 
 use std::{
-    future::poll_fn,
     pin::Pin,
     task::{Context, Poll},
 };
@@ -25,26 +24,32 @@ pub(crate) enum Role {
 /// Runs `future` under `hold`. Its output counts only if the lease outlasted it.
 pub(crate) fn watch<'a, F: Future>(
     hold: &'a Arc<Hold>,
-    mut future: Pin<&'a mut F>,
+    future: Pin<&'a mut F>,
     role: Role,
     span: Option<&'a Span>,
-) -> impl Future<Output = Result<F::Output, LockError>> {
+) -> Watched<'a, F> {
     let ambient = Ambient::new(None, Some(Arc::clone(hold)));
-    let mut watch = Watch { hold, role, ambient, alarm: None, pinned: false };
-    poll_fn(move |cx| {
+    Watched { future, span, watch: Watch { hold, role, ambient, alarm: None, pinned: false } }
+}
+
+/// A future under a lease.
+pub struct Watched<'a, F> {
+    future: Pin<&'a mut F>,
+    span: Option<&'a Span>,
+    watch: Watch<'a>,
+}
+
+impl<F: Future> Future for Watched<'_, F> {
+    type Output = Result<F::Output, LockError>;
+
+    fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
+        let Self { future, span, watch } = self.get_mut();
         let _span = span.map(Span::enter);
-        let error = match watch.enter() {
-            Err(error) => error,
-            Ok(mut polling) => {
-                let polled = future.as_mut().poll(cx);
-                match polling.verdict(polled.is_ready(), cx) {
-                    Ok(()) => return polled.map(Ok),
-                    Err(error) => error,
-                }
-            }
-        };
-        Poll::Ready(Err(*error))
-    })
+        let mut polling = watch.enter().map_err(|error| *error)?;
+        let polled = future.as_mut().poll(cx);
+        polling.verdict(polled.is_ready(), cx).map_err(|error| *error)?;
+        polled.map(Ok)
+    }
 }
 
 /// The part of [`watch`] that is compiled once rather than per body.
