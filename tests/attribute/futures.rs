@@ -10,19 +10,17 @@ use crate::{Log, Result, is_taken, on_memory, sleep};
 #[tokio::test(start_paused = true)]
 async fn the_closing_async_block_runs_under_the_lock() {
     #[distributed_lock(key = "k:{id}", wait = "0s", on_busy = Ok(false))]
-    fn check(id: &str, calls: &Cell<u8>) -> impl Future<Output = Result<bool>> + Send + use<> {
-        calls.set(calls.get() + 1);
-        let key = format!("k:{id}");
-        async move { Ok(is_taken(&key).await) }
+    fn check(id: &str) -> impl Future<Output = Result<bool>> + Send + use<> {
+        let id = id.to_owned();
+        async move { Ok(is_taken(&format!("k:{id}")).await) }
     }
     on_memory(async |memory| {
-        let calls = Cell::new(0);
-        let call = check(&1.to_string(), &calls);
-        assert_eq!((calls.get(), is_taken("k:1").await), (1, false));
+        let call = check(&1.to_string());
+        assert!(!is_taken("k:1").await);
         assert_eq!(call.await, Ok(true));
 
         let _rival = memory.hold("k:1");
-        assert_eq!(check("1", &calls).await, Ok(false));
+        assert_eq!(check("1").await, Ok(false));
     })
     .await;
 }
@@ -48,7 +46,8 @@ async fn any_other_function_runs_whole_under_the_lock() {
     #[distributed_lock(key = "k", wait = "0s")]
     fn at_once(log: &Log) -> impl Future<Output = Result> {
         log.note("ran");
-        ready(Ok(()))
+        let started = ready(Ok(()));
+        async move { started.await.inspect(|()| log.note("awaited")) }
     }
     #[distributed_lock(key = "k")]
     fn returning(early: bool) -> BoxFuture<'static, Result<bool>> {
@@ -69,7 +68,7 @@ async fn any_other_function_runs_whole_under_the_lock() {
         at_once(&log).await.unwrap();
         let _rival = memory.hold("k");
         at_once(&log).await.unwrap_err();
-        assert_eq!(log.take(), ["ran"]);
+        assert_eq!(log.take(), ["ran", "awaited"]);
     })
     .await;
 }

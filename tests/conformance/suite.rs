@@ -52,7 +52,7 @@ macro_rules! suite {
                 a_main_that_ends_in_the_middle_of_a_body_frees_its_key if processes,
                 an_exit_just_after_a_call_is_dropped_frees_its_key if processes,
                 shutdown_stores_a_min_hold_that_an_outage_held_up if server,
-                an_exit_stores_a_min_hold_that_a_short_outage_held_up if server,
+                an_exit_stores_a_min_hold_that_an_outage_held_up if server,
                 a_forked_child_has_no_part_in_its_parents_locks if processes,
             }
             fairness {

@@ -79,10 +79,9 @@ impl Function {
 
     fn find_future(&mut self, args: &Args) {
         let (None, Some(ty)) = (self.sig.asyncness, &self.output) else { return };
-        // A `return` would give the caller a future without the lock.
         let can_run_first = |statements: &TokenStream| {
             let supplied = self.params.iter().filter(|param| param.supply.is_some());
-            let mut late = supplied.flat_map(Param::bindings).chain([parse_quote!(r#return)]);
+            let mut late = supplied.flat_map(Param::bindings);
             !args.repeats() && !late.any(|name| may_name(statements, &name))
         };
         if let Some(Returned { frame, body, output }) =

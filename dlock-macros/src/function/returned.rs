@@ -2,7 +2,7 @@
 //!
 //! `#[async_trait]` has made its methods such functions by the time that the attribute sees them.
 
-use proc_macro2::{Group, Span, TokenStream};
+use proc_macro2::{Group, Ident, Span, TokenStream};
 use quote::{ToTokens, quote, quote_spanned};
 use syn::{
     Block, Expr, GenericArgument, Generics, Path, PathArguments, Stmt, Type, TypeParamBound,
@@ -25,8 +25,8 @@ pub(super) struct Returned {
 impl Returned {
     /// `None` if a function with this return type and block does not return a future.
     ///
-    /// A closing async block is the body, provided that what comes before it `can_run_first`,
-    /// when the function is called. Otherwise the body is to run all of `block`, and await that.
+    /// A closing async block is the body, provided that what comes before it only makes copies,
+    /// and `can_run_first`. Otherwise the body is to run all of `block`, and await that.
     pub(super) fn split(
         ty: &Type,
         block: &Group,
@@ -43,6 +43,7 @@ impl Returned {
         });
         if let (Some(parsed), Some(Expr::Async(future))) = (parsed, future)
             && let [before @ .., _] = &parsed.stmts[..]
+            && before.iter().all(does_no_work)
             && (before.is_empty() || can_run_first(&quote!(#(#before)*)))
         {
             let statements = &future.block.stmts;
@@ -68,6 +69,38 @@ impl Frame {
         let items = block.stmts.iter().take_while(|it| matches!(it, Stmt::Item(_))).count();
         let (items, rest) = block.stmts.split_at(items);
         quote!(#(#items)* #first #(#rest)*)
+    }
+}
+
+/// Whether `statement` may run without the lock: it declares an item, or binds a copy.
+fn does_no_work(statement: &Stmt) -> bool {
+    match statement {
+        Stmt::Item(_) => true,
+        Stmt::Local(local) => {
+            local.init.iter().all(|init| init.diverge.is_none() && is_copy(&init.expr))
+        }
+        _ => false,
+    }
+}
+
+/// Whether `value` is a variable or a field, or that cloned, borrowed or swapped out.
+fn is_copy(value: &Expr) -> bool {
+    let copies = |name: &Ident| {
+        ["clone", "to_owned", "to_string", "to_vec", "replace"].iter().any(|it| name == it)
+    };
+    match value {
+        Expr::Path(_) | Expr::Lit(_) => true,
+        Expr::Field(field) => is_copy(&field.base),
+        Expr::Reference(reference) => is_copy(&reference.expr),
+        Expr::MethodCall(call) => {
+            copies(&call.method) && call.args.is_empty() && is_copy(&call.receiver)
+        }
+        Expr::Call(call) => {
+            let Expr::Path(callee) = &*call.func else { return false };
+            let path = &callee.path.segments;
+            path.len() > 1 && copies(&path[path.len() - 1].ident) && call.args.iter().all(is_copy)
+        }
+        _ => false,
     }
 }
 

@@ -61,7 +61,7 @@ impl BackendConfig {
     /// Asks `fetch` for a user and password before each new connection, in place of the URL's.
     ///
     /// It runs on a thread and a tokio runtime that are kept for callbacks. If it has not answered
-    /// after half a second, its last answer is used until it does.
+    /// after half a second, renewals use its last answer until it does.
     #[must_use]
     pub fn credentials<F, Fut, E>(mut self, fetch: F) -> Self
     where

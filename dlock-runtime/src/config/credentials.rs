@@ -16,7 +16,7 @@ use crate::{
     store::{Moment, StoreError},
 };
 
-/// How long a connection waits for the callback, if there is an earlier answer to use instead.
+/// How long a renewal waits for the callback, if there is an earlier answer to use instead.
 const SLOW: Duration = Duration::from_millis(500);
 /// How long the callback gets before it is called anew.
 const HUNG: Duration = Duration::from_secs(30);
@@ -102,7 +102,8 @@ impl Provider {
             let answer = answer.wait_for(Option::is_some).await.ok().and_then(|it| it.clone());
             answer.unwrap_or_else(|| Err("it panicked".into()))
         };
-        let fetched = match last {
+        // A renewal can't wait. Any other caller would rather be late than log in with a stale token.
+        let fetched = match last.filter(|_| keeper::is_current()) {
             Some(last) => {
                 timeout((began + SLOW).since(Moment::now()), answer).await.unwrap_or(Ok(last))
             }

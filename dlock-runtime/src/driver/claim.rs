@@ -128,7 +128,8 @@ impl Claim {
         if !matches!(action, Action::Remove { .. }) {
             self.sent = Some(now);
         }
-        Some(Request { key: self.key.clone(), id, mode, owner: site.owner().clone(), ttl, action })
+        let (key, owner) = (self.key.clone(), site.owner().clone());
+        Some(Request { key, id, mode, owner, ttl, tries_once: !queue, action })
     }
 
     pub(super) fn new(key: Key, terms: Terms, line: Option<usize>, now: Moment) -> Box<Self> {

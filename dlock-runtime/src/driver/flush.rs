@@ -21,7 +21,7 @@ use crate::{
     store::{Moment, Placement},
 };
 
-/// The longest that an exit is held up.
+/// The longest that an exit is held up, unless a `min_hold` has yet to be stored.
 const AT_EXIT: Duration = Duration::from_secs(1);
 /// How often pending releases are sent again. Their own pauses are too long for that limit.
 const RESEND: Duration = Duration::from_millis(100);
@@ -63,9 +63,12 @@ impl Driver {
     /// Waits until the store has heard of every release. It gets `timeout`, or for a `min_hold` the
     /// rest of the lease.
     pub(crate) async fn flush(self: &Arc<Self>) {
-        let keep = self.with(|state| state.last_chance_to_keep());
-        let limit = keep.map_or(self.timeout, |keep| self.timeout.max(keep.since(Moment::now())));
-        _ = timeout(limit, self.releases_answered()).await;
+        _ = timeout(self.time_to_keep().max(self.timeout), self.releases_answered()).await;
+    }
+
+    fn time_to_keep(self: &Arc<Self>) -> Duration {
+        let chance = self.with(|state| state.last_chance_to_keep());
+        chance.map_or(Duration::ZERO, |chance| chance.since(Moment::now()))
     }
 
     async fn releases_answered(self: &Arc<Self>) {
@@ -95,13 +98,16 @@ pub(super) fn at_exit(driver: &Arc<Driver>) {
 extern "C" fn exiting() {
     shielded(|| {
         let Ok(keeper) = keeper::runtime() else { return };
+        let drivers: Vec<_> = DRIVERS.lock().iter().filter_map(Weak::upgrade).collect();
+        let limits: Vec<_> = drivers.iter().map(|it| it.time_to_keep().max(AT_EXIT)).collect();
+        let longest = limits.iter().copied().fold(AT_EXIT, Duration::max);
         let (flushed, done) = mpsc::channel();
         keeper.spawn(async move {
-            let drivers: Vec<_> = DRIVERS.lock().iter().filter_map(Weak::upgrade).collect();
-            join_all(drivers.iter().map(Driver::releases_answered)).await;
-            report::delivered().await;
+            let releases = drivers.iter().zip(limits);
+            join_all(releases.map(|(it, limit)| timeout(limit, it.releases_answered()))).await;
+            _ = timeout(AT_EXIT, report::delivered()).await;
             flushed.send(())
         });
-        _ = done.recv_timeout(AT_EXIT);
+        _ = done.recv_timeout(longest);
     });
 }

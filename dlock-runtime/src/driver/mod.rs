@@ -195,11 +195,15 @@ impl Driver {
     pub(crate) async fn calls_ended(&self) {
         loop {
             let changed = self.drained.notified();
-            if self.state.lock().tenures == 0 {
+            if !self.has_calls() {
                 return;
             }
             changed.await;
         }
+    }
+
+    pub(crate) fn has_calls(&self) -> bool {
+        self.state.lock().tenures > 0
     }
 
     fn errand(self: &Arc<Self>, change: impl FnOnce(&mut State)) -> Errand {

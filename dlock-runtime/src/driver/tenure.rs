@@ -36,6 +36,8 @@ pub(super) struct Inner {
     /// Removals that have had no answer.
     pub(super) removals: u32,
     pub(super) stage: Stage,
+    /// When its `max_hold` is over.
+    until: Option<Moment>,
     open: bool,
 }
 
@@ -47,8 +49,8 @@ pub(super) enum Stage {
     Waiting,
     /// It was woken at this moment, and has not been polled since.
     Prompted(Moment),
-    /// Its body may run, until its `max_hold` is over.
-    Collected { until: Moment },
+    /// Its body may run.
+    Collected,
 }
 
 impl Stage {
@@ -123,10 +125,22 @@ impl Tenure {
         look()
     }
 
-    /// Notes that the body is about to start, so the keys are no longer taken back, and that
-    /// renewals stop at `until`. The caller looks at the [`signal`](Self::signal) after this.
-    pub(crate) fn collect(&self, until: Moment) {
-        self.inner.lock().stage = Stage::Collected { until };
+    /// Has renewals stop at `until`.
+    pub(crate) fn limit(&self, until: Moment) {
+        self.inner.lock().until = Some(until);
+    }
+
+    /// Notes that the body is about to start, so the keys are no longer taken back. The caller looks
+    /// at the [`signal`](Self::signal) after this.
+    pub(crate) fn collect(&self) {
+        self.inner.lock().stage = Stage::Collected;
+    }
+
+    /// Notes that the caller, though it has its keys, waits for something else before its body.
+    #[cfg(any(feature = "postgres", feature = "mysql"))]
+    pub(crate) fn still_waiting(&self, cx: &mut Context<'_>) {
+        self.inner.lock().stage = Stage::Waiting;
+        self.waker.register(cx.waker());
     }
 
     /// Waits until the store has answered, or failed to, for all that was given back.
@@ -140,7 +154,7 @@ impl Tenure {
     }
 
     pub(super) fn is_overdue(&self, now: Moment) -> bool {
-        matches!(self.inner.lock().stage, Stage::Collected { until } if now >= until)
+        self.inner.lock().until.is_some_and(|until| now >= until)
     }
 
     #[inline]

@@ -18,7 +18,7 @@ use super::{
     lane::{Load, Route},
 };
 use crate::{
-    keeper,
+    keeper, process,
     store::{Answer, Link, Moment, Request, StoreError},
 };
 
@@ -94,7 +94,7 @@ impl Trip {
 
 impl Drop for Trip {
     fn drop(&mut self) {
-        if !self.load.batch.is_empty() {
+        if !self.load.batch.is_empty() && !process::is_fork() {
             (self.load.route, self.load.channel) = (Route::KEEPER, None);
             self.end(Err(StoreError::unavailable("the runtime that sent the request has stopped")));
         }

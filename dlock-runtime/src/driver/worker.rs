@@ -10,6 +10,7 @@ use super::{
     lane::{Load, Post},
     trip::Trip,
 };
+use crate::process;
 
 struct Worker {
     driver: Arc<Driver>,
@@ -43,7 +44,7 @@ impl Worker {
 
 impl Drop for Worker {
     fn drop(&mut self) {
-        if !self.done {
+        if !self.done && !process::is_fork() {
             self.driver.with(|state| state.close_lane(self.post.lane));
         }
     }

@@ -123,8 +123,10 @@ impl Lock {
             terms.site.meters().waited(granted.since(began));
             result?;
 
-            let until = self.max_hold.map_or(Moment::NEVER, |limit| granted + limit);
-            hold.tenure.as_ref().inspect(|tenure| tenure.collect(until));
+            if let Some(tenure) = &hold.tenure {
+                self.max_hold.inspect(|limit| tenure.limit(granted + *limit));
+                tenure.collect();
+            }
             let Some(ending) = hold.ending_by(granted) else {
                 return Ok(Guard::new(hold, self.limits(), Some(granted)));
             };
@@ -164,7 +166,8 @@ impl Lock {
             renew: self.renew,
             hand_off: plain && !fair,
             standing: purpose == Purpose::Leader,
-            nested: purpose != Purpose::Leader && hold.ancestors().next().is_some(),
+            nested: purpose != Purpose::Leader
+                && (self.has_run || hold.ancestors().next().is_some()),
         }
     }
 }

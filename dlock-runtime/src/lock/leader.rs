@@ -45,8 +45,8 @@ impl Lock {
     /// Waits for the next term.
     pub(crate) async fn campaign(&mut self) -> Result<Guard, LockError> {
         match self.take(Purpose::Leader).await {
-            Err(error) if self.has_led => Err(error.following_a_body()),
-            result => result.inspect(|_| self.has_led = true),
+            Err(error) if self.has_run => Err(error.following_a_body()),
+            result => result.inspect(|_| self.has_run = true),
         }
     }
 

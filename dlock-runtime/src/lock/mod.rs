@@ -56,8 +56,8 @@ pub struct Lock {
     fair: Option<bool>,
     shared: bool,
     permits: Option<u32>,
-    /// Whether a leader's body has run in an earlier term.
-    has_led: bool,
+    /// Whether its body has run before, in a leader's earlier term or an optimistic attempt.
+    pub(crate) has_run: bool,
 }
 
 /// What becomes of a body whose lease is lost. Either way the call returns [`LockError::Lost`].
@@ -113,7 +113,7 @@ impl Lock {
             fair: None,
             shared: false,
             permits: None,
-            has_led: false,
+            has_run: false,
         }
     }
 

@@ -28,14 +28,17 @@ impl Registry {
         let drivers = &self.0.drivers;
         self.stopping().raise(Loss::Shutdown);
         drivers.iter().for_each(|driver| driver.admit_only(Admission::Nested));
-        let calls_ended = || join_all(drivers.iter().map(|driver| driver.calls_ended()));
-        let overran = timeout(grace, calls_ended()).await.is_err();
+        // A body on one backend may start a call on another that was idle.
+        let calls_ended = async || {
+            while let Some(driver) = drivers.iter().find(|driver| driver.has_calls()) {
+                driver.calls_ended().await;
+            }
+        };
+        _ = timeout(grace, calls_ended()).await;
         self.cancelled().raise(Loss::Shutdown);
         drivers.iter().for_each(|driver| driver.admit_only(Admission::Nobody));
-        if overran {
-            drivers.iter().for_each(|driver| driver.forfeit_all());
-            _ = timeout(STOPPING, calls_ended()).await;
-        }
+        drivers.iter().for_each(|driver| driver.forfeit_all());
+        _ = timeout(STOPPING, calls_ended()).await;
         join_all(drivers.iter().map(|driver| {
             let driver = Arc::clone(driver);
             keeper::run_for(driver.profile.placement, Duration::MAX, async move {

@@ -17,6 +17,8 @@ pub struct Request {
     pub owner: Owner,
     /// The lease that the claim gets while it holds the key.
     pub ttl: Duration,
+    /// Whether its call gives up unless it is granted at once.
+    pub tries_once: bool,
     /// What to do.
     pub action: Action,
 }

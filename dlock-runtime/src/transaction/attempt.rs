@@ -19,10 +19,9 @@ pub struct Transaction {
     retries: Option<u32>,
     /// How many attempts have been rolled back to run again.
     failed: u32,
-    /// Whether a body has run.
-    ran: bool,
-    /// Whether the last attempt was stopped because a nested call needs its keys claimed.
-    needs_claims: bool,
+    /// The last attempt, if it was stopped because a nested call needs its keys claimed. It has no
+    /// claims, and stays until the next has begun so that a shutdown does not end between them.
+    stopped: Option<Guard>,
     /// What the next attempt takes its lock for.
     purpose: Purpose,
     started: Option<Started>,
@@ -75,15 +74,7 @@ impl Transaction {
     /// One attempt, under claims.
     #[must_use]
     pub fn row(lock: Lock) -> Self {
-        Self {
-            lock,
-            retries: None,
-            failed: 0,
-            ran: false,
-            needs_claims: false,
-            purpose: Purpose::Row,
-            started: None,
-        }
+        Self { lock, retries: None, failed: 0, stopped: None, purpose: Purpose::Row, started: None }
     }
 
     /// An attempt under no claims, and up to `retries` more. The last of those takes claims.
@@ -100,6 +91,7 @@ impl Transaction {
     pub async fn begin<C: TransactionConnection>(
         &mut self,
     ) -> Result<(&mut C, Attempt<'_>), LockError> {
+        let _stopped = self.stopped.take();
         let started = Box::pin(self.start(C::DATABASE)).await?;
         let Started { open, guard } = self.started.insert(started);
         let deadline = open.unclaimed_since().map(|began| began + self.lock.ttl);
@@ -136,7 +128,7 @@ impl Transaction {
         succeeded: impl FnOnce(&T) -> bool,
     ) -> Option<Result<T, LockError>> {
         match self.commit(ran, succeeded).await {
-            Err(_) if self.needs_claims => {
+            Err(_) if self.stopped.is_some() => {
                 self.purpose = Purpose::Row;
                 None
             }
@@ -156,7 +148,7 @@ impl Transaction {
     }
 
     async fn start(&self, kind: &str) -> Result<Started, LockError> {
-        if !self.ran {
+        if !self.lock.has_run {
             return start(&self.lock, self.purpose, kind).await;
         }
         if self.purpose == Purpose::Optimistic {
@@ -180,7 +172,7 @@ impl Transaction {
     ) -> Result<(), LockError> {
         let mut started = self.started.take().expect("an attempt has begun");
         let (open, lease) = (&mut started.open, started.guard.lease());
-        (self.ran, self.needs_claims) = (true, lease.0.needs_claims());
+        self.lock.has_run = true;
         let patience = lease.0.backend.driver().timeout;
         let mut release_by = None;
         let conflict = |reason: &str| {
@@ -221,6 +213,12 @@ impl Transaction {
                     None => _ = released.await,
                 }
                 Ok(())
+            }
+            Verdict::Error(error @ LockError::Lost { .. })
+                if started.guard.lease().0.needs_claims() =>
+            {
+                self.stopped = Some(started.guard);
+                Err(error)
             }
             Verdict::Error(error) => {
                 let released = started.guard.finish(Err(&error));

@@ -1,13 +1,14 @@
 //! Takes a lock and begins its transaction, within the lock's `wait`.
 
-use std::{borrow::Cow, pin::pin, sync::Arc, time::Duration};
+use std::{borrow::Cow, future::poll_fn, pin::pin, sync::Arc, time::Duration};
 
 use backon::{BackoffBuilder, ExponentialBuilder};
+use futures_util::FutureExt;
 use tokio::time::{Instant, sleep, timeout};
 
 use super::{Database, open::Open, scripts::Rejection};
 use crate::{
-    Guard, Lock, LockError,
+    Guard, Lock, LockError, Loss,
     backends::sql::fault::{self, Cause, Fault},
     keeper,
     lease::hold::Hold,
@@ -42,15 +43,18 @@ pub(super) async fn start(
     let database = backend
         .database(kind)
         .map_err(|reason| LockError::config(lock.first_key(), backend.name(), reason))?;
-    let (began, wait) = (Instant::now(), lock.patience(purpose));
-    let left = || if wait == Duration::MAX { wait } else { wait.saturating_sub(began.elapsed()) };
+    let (mut began, wait) = (Instant::now(), lock.patience(purpose));
+    let left = |began: Instant| match wait {
+        Duration::MAX => wait,
+        _ => wait.saturating_sub(began.elapsed()),
+    };
     let patience = backend.driver().timeout;
     let (mut lock, mut failures) = (Cow::Borrowed(lock), 0);
     loop {
         let guard = lock.take(purpose).await.map_err(|error| after(wait, error))?;
         let hold = &guard.lease().0;
-        let limit = left().max(patience);
-        let begun = guard.watch(pin!(begin(database, hold, purpose, lock.ttl, limit))).await;
+        let limit = left(began).max(patience);
+        let begun = before_body(&guard, begin(database, hold, purpose, lock.ttl, limit)).await;
         let error = match begun {
             Ok(Ok(Some(open))) => return Ok(Started { open, guard }),
             Ok(Ok(None)) => {
@@ -60,6 +64,11 @@ pub(super) async fn start(
             }
             Ok(Err(fault)) => explain(database, hold, fault, wait),
             Err(lost) if hold.check_sources().is_err() => lost,
+            // The call was not polled, so its keys went back and its wait starts over.
+            Err(LockError::Lost { reason: Loss::Released, .. }) => {
+                began = Instant::now();
+                continue;
+            }
             Err(lost) => {
                 let reason = format!("the transaction did not begin in time: {lost}");
                 LockError::unavailable(lost.key(), lost.backend(), reason)
@@ -69,13 +78,26 @@ pub(super) async fn start(
         failures += 1;
         // Even without a `wait`, one more try is due: a pooled connection may have died while idle.
         let second_try = failures == 1 && began.elapsed() < patience;
-        let lasting = matches!(error, LockError::Config { .. }) || left().is_zero();
+        let lasting = matches!(error, LockError::Config { .. }) || left(began).is_zero();
         if error.body_ran() || lasting && !second_try {
             return Err(error);
         }
         back_off(failures).await;
-        lock = Cow::Owned(lock.into_owned().wait(left()));
+        lock = Cow::Owned(lock.into_owned().wait(left(began)));
     }
+}
+
+/// Runs `work` under the lease. Until it has ended, the keys go back if the call is not polled.
+async fn before_body<F: Future>(guard: &Guard, work: F) -> Result<F::Output, LockError> {
+    let (hold, work) = (&guard.lease().0, pin!(work));
+    let mut work = guard.watch(work);
+    let output = poll_fn(|cx| {
+        hold.tenure.as_ref().inspect(|tenure| tenure.still_waiting(cx));
+        work.poll_unpin(cx)
+    });
+    let output = output.await?;
+    hold.tenure.as_ref().inspect(|tenure| tenure.collect());
+    hold.check().map(|()| output)
 }
 
 /// `None` if an optimistic transaction has to take claims.

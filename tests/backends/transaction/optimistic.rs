@@ -28,6 +28,7 @@ mod once {
         a_row_that_vanished_is_a_conflict,
         nested_calls_on_the_same_key_exclude_each_other,
         a_nested_min_hold_is_kept,
+        a_nested_call_gets_its_claim_during_a_shutdown,
         a_retry_that_finds_the_key_busy_is_a_conflict,
     ]);
 }
@@ -189,4 +190,19 @@ async fn a_nested_min_hold_is_kept<C: Sql>(db: &Db<C>) {
     let body = async |_: &mut C, _| Outcome::Ok(job.clone().run(async |_| ()).await?);
     client.lock(0).optimistic(3, body).await.unwrap();
     fails!(job.run(async |_| ()).await.map_err(Error::Lock), Busy { .. });
+}
+
+async fn a_nested_call_gets_its_claim_during_a_shutdown<C: Sql>(db: &Db<C>) {
+    let (client, running) = (db.start().await, tokio::sync::Notify::new());
+    let body = async |tx: &mut C, lease: Lease| {
+        running.notify_one();
+        lease.stopping().await;
+        client.lock(0).run(|_| db.add(tx, 0, 1)).await?
+    };
+    let shutdown = async {
+        running.notified().await;
+        client.0.shutdown(20 * SECOND).await;
+    };
+    tokio::join!(client.lock(0).optimistic(0, body), shutdown).0.unwrap();
+    assert_eq!(db.cents().await[0], 101);
 }

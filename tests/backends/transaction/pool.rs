@@ -17,6 +17,7 @@ on!(postgres pgbouncer mysql mysql_snapshot => [
     twenty_holders_make_progress_on_a_pool_of_two,
     an_exhausted_pool_is_unavailable_and_frees_the_key,
     backends_with_one_url_keep_their_own_pools,
+    a_call_that_is_parked_before_its_body_gives_its_key_back,
 ]);
 
 async fn on_pool<C: Sql>(db: &Db<C>, size: u32) -> (Client, sqlx::Pool<C::Database>) {
@@ -144,4 +145,15 @@ async fn backends_with_one_url_keep_their_own_pools<C: Sql>(db: &Db<C>) {
     fails!(row("b").await, Config { .. });
     // The two still share their locks.
     client.lock(0).backend("b").run(|_| row("a")).await.unwrap().unwrap();
+}
+
+async fn a_call_that_is_parked_before_its_body_gives_its_key_back<C: Sql>(db: &Db<C>) {
+    let ((client, pool), rival) = (on_pool(db, 1).await, db.client().await);
+    let only_connection = pool.acquire().await.unwrap();
+    let lock = client.lock(0).ttl(2 * SECOND).wait(20 * SECOND);
+    let mut parked = Box::pin(lock.row(async |tx: &mut C, _| db.add(tx, 0, 1).await));
+    assert!(tokio::time::timeout(SECOND, &mut parked).await.is_err());
+    rival.lock(0).wait(10 * SECOND).run(async |_| drop(only_connection)).await.unwrap();
+    parked.await.unwrap();
+    assert_eq!(db.cents().await[0], 101);
 }

@@ -35,14 +35,14 @@ pub async fn shutdown_stores_a_min_hold_that_an_outage_held_up(bed: Bed) {
     promptly(async { tokio::join!(outage, shutdown) }).await;
 }
 
-pub async fn an_exit_stores_a_min_hold_that_a_short_outage_held_up(bed: Bed) {
+pub async fn an_exit_stores_a_min_hold_that_an_outage_held_up(bed: Bed) {
     let ((mut worker, relay), observer) = (bed.relayed_worker(), bed.client().await);
     worker.begin(Job::Succeed { work: A_WHILE }).started();
     relay.cut();
     assert_eq!(worker.worked().returned(), "Ok");
     std::thread::scope(|scope| {
         scope.spawn(|| worker.process.wait());
-        std::thread::sleep(millis(100));
+        std::thread::sleep(millis(1500));
         relay.heal();
     });
     eventually("the key is kept", async || is_kept(&observer).await).await;

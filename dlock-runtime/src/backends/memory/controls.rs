@@ -51,7 +51,7 @@ impl Memory {
         let (key, id) = (Key::new(key), ClaimId { client: 0, serial: fastrand::u64(..) });
         let (mode, owner) = (Mode::Exclusive, Owner::here("Memory::hold"));
         let (ttl, action) = (Duration::MAX, Action::Append { waiting: Some(Duration::MAX) });
-        let request = Request { key: key.clone(), id, mode, owner, ttl, action };
+        let request = Request { key: key.clone(), id, mode, owner, ttl, tries_once: false, action };
         self.0.change(|table| table.apply(&request));
         Held { shared: Arc::clone(&self.0), key, id }
     }

@@ -108,7 +108,7 @@ impl Op {
 
 impl From<&Request> for Op {
     fn from(request: &Request) -> Self {
-        let Request { key, id, mode, owner, ttl, action } = request;
+        let Request { key, id, mode, owner, ttl, action, .. } = request;
         let bare = |verb| Self::bare(verb, key.clone(), *id);
         let full =
             |verb| Self { mode: *mode, owner: Some(owner.clone()), lease: *ttl, ..bare(verb) };

@@ -21,7 +21,7 @@ use crate::{
         script::{Op, Verb},
         session::Outcome,
     },
-    store::{Answer, Link, Live, Mode, Moment, Request, StoreError, Trust, async_trait},
+    store::{Answer, Link, Live, Moment, Request, StoreError, Trust, async_trait},
 };
 
 /// How long a split vote, or the undoing of one, waits for the rest of the nodes.
@@ -84,9 +84,7 @@ impl Link for Majority {
                 };
                 if !matches!(answers[index], Answer::Live(_)) && op.is_append() {
                     lost.push(at);
-                    // A reader's request does not say whether it will ask again.
-                    let once = op.verb == Verb::Append(None) || op.mode == Mode::Shared;
-                    if once && matches!(answers[index], Answer::Refused(_)) {
+                    if batch[index].tries_once && matches!(answers[index], Answer::Refused(_)) {
                         let new = || RunOff::new(self.workers.len(), asked);
                         let run_off = run_offs.entry(index).or_insert_with(new);
                         let rounds = match run_off.count(op.id, &round.votes(at), Moment::now()) {

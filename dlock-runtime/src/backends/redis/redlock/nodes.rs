@@ -64,7 +64,7 @@ impl Nodes {
             let server = self.known(node, |known| known.server.clone());
             if let Some(first) = seen.insert(server.clone(), node).filter(|_| !server.is_empty()) {
                 let hosts = &self.sites[node].settings.hosts;
-                return Err(StoreError::permanent(format_args!(
+                return Err(StoreError::config(format_args!(
                     "the URL names one server twice, as {} and {}; Redlock needs independent ones",
                     hosts[first], hosts[node]
                 )));

@@ -106,7 +106,8 @@ fn file(config: &BackendConfig) -> Result<PathBuf, StoreError> {
     // and leaves the opening to SQLite.
     let folder_exists = |file: &PathBuf| file.parent().is_some_and(Path::is_dir);
     match path::absolute(file) {
-        Ok(file) if file.is_file() || create && folder_exists(&file) && !file.exists() => Ok(file),
+        // In this order, another process may create the file between the two looks.
+        Ok(file) if create && folder_exists(&file) && !file.exists() || file.is_file() => Ok(file),
         _ => Err(StoreError::config(format_args!(
             "there is no SQLite file {file:?}; create {}, or correct the URL",
             if create { "its folder" } else { "it" }

@@ -61,7 +61,7 @@ async fn open(url: &str, client: u64) -> (Arc<dyn Store>, Heard) {
 fn append(key: &str, mode: Mode, client: u64, serial: u64) -> Request {
     let (id, owner) = (ClaimId { client, serial }, Owner::from_stored(&"o".repeat(255)));
     let action = Action::Append { waiting: Some(LONG) };
-    Request { key: key.into(), id, mode, owner, ttl: LONG, action }
+    Request { key: key.into(), id, mode, owner, ttl: LONG, tries_once: false, action }
 }
 
 fn remove(request: &Request) -> Request {

@@ -49,6 +49,7 @@ impl Model {
                 mode: [Mode::Exclusive, Mode::Shared, permit][rng.usize(..3)],
                 owner: Owner::from_stored(&format!("{serial} host f'\\é")),
                 ttl,
+                tries_once: false,
                 action: append,
             };
         };
