@@ -147,9 +147,9 @@ impl<'a> JsonQueue<'a> {
 impl<'a> JsonClaim<'a> {
     fn new(claim: &'a ClaimInfo) -> Self {
         let (mode, permits) = match claim.mode {
-            Mode::Exclusive => ("exclusive", None),
             Mode::Shared => ("shared", None),
             Mode::Permit(permits) => ("permit", Some(permits.get())),
+            _ => ("exclusive", None),
         };
         Self {
             token: claim.token.to_string(),

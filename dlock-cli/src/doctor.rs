@@ -27,7 +27,7 @@ pub async fn examine(store: &Store, format: Format) -> Result<ExitCode, Failure>
     if format.json {
         output::print_json(&findings)?;
     } else {
-        let rows = findings.iter().map(|Finding { severity, subject, message }| {
+        let rows = findings.iter().map(|Finding { severity, subject, message, .. }| {
             [format!("{severity:?}").to_lowercase(), visible(subject), visible(message)]
         });
         output::print_table(["RESULT", "CHECK", "DETAIL"], rows)?;

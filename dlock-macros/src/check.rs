@@ -37,7 +37,7 @@ fn combinations(args: &Args) -> Result<()> {
     let (optimistic, transaction) =
         (args.strategy == Strategy::Optimistic, args.strategy != Strategy::Lease);
     let never_busy = literal(&args.wait) == Some(Duration::MAX) || args.leader && !given("wait");
-    let ttl = if given("ttl") { literal(&args.ttl) } else { Some(crate::expand::DEFAULT_TTL) };
+    let ttl = if given("ttl") { literal(&args.ttl) } else { Some(crate::limits::DEFAULT_TTL) };
     let outlasts_ttl = literal(&args.max_hold).zip(ttl).is_some_and(|(hold, ttl)| hold > ttl);
 
     // Each rule is the argument at fault if it was given, when it is at fault, and why.

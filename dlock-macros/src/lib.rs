@@ -8,6 +8,7 @@ mod check;
 mod expand;
 mod function;
 mod hint;
+mod limits;
 mod tokens;
 
 use proc_macro::TokenStream;
@@ -31,4 +32,11 @@ pub fn distributed_lock(args: TokenStream, item: TokenStream) -> TokenStream {
         Some(fault) => expand::fallback(&function, &fault).into(),
         None => expand::expand(&args, function).into(),
     }
+}
+
+/// For dlock-runtime: one of the limits that it shares with the attribute, by name.
+#[doc(hidden)]
+#[proc_macro]
+pub fn limit(name: TokenStream) -> TokenStream {
+    limits::expand(&syn::parse_macro_input!(name)).into()
 }

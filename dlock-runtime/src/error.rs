@@ -1,16 +1,28 @@
 //! Why a locked call did not give its body's result.
 
-use std::{error::Error, fmt, io, time::Duration};
+use std::{cell::Cell, error::Error, fmt, io, time::Duration};
 
-use crate::{
-    lease::ambient::in_body,
-    store::{Owner, StoreError, StoreErrorKind},
-};
+use tokio::task;
+
+use crate::store::{Owner, StoreError, StoreErrorKind};
+
+thread_local! {
+    /// While a locked body is being polled, the task that polls it, if any.
+    pub(crate) static BODY: Cell<Option<Option<task::Id>>> = const { Cell::new(None) };
+}
+
+/// Whether the code that is running is part of a locked body. A task that a body polls through a
+/// `LocalSet` is not.
+#[inline]
+pub(crate) fn in_body() -> bool {
+    BODY.get().is_some_and(|task| task == task::try_id())
+}
 
 /// Why a locked call did not give its body's result.
 ///
 /// Every variant names the key and the backend. Either is empty where there is none, as in a
 /// start-up error. [`safe_to_retry`](Self::safe_to_retry) says whether any work may have been done.
+/// [`source`](Error::source) gives the store's own error where there is one, such as a `sqlx::Error`.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum LockError {
@@ -26,7 +38,7 @@ pub enum LockError {
         /// How long the call was allowed to wait.
         waited: Duration,
         #[doc(hidden)]
-        after_body: bool,
+        detail: Detail,
     },
     /// The store did not answer, or could grant nothing, for all of `wait`. The body never ran.
     #[non_exhaustive]
@@ -38,7 +50,7 @@ pub enum LockError {
         /// The last failure.
         reason: String,
         #[doc(hidden)]
-        after_body: bool,
+        detail: Detail,
     },
     /// The call could only have waited for itself. The body never ran.
     #[non_exhaustive]
@@ -50,7 +62,7 @@ pub enum LockError {
         /// What waits for what.
         reason: String,
         #[doc(hidden)]
-        after_body: bool,
+        detail: Detail,
     },
     /// A key is empty or too long, or there are too many or none. The body never ran.
     #[non_exhaustive]
@@ -62,7 +74,7 @@ pub enum LockError {
         /// What is wrong with it.
         reason: String,
         #[doc(hidden)]
-        after_body: bool,
+        detail: Detail,
     },
     /// A setting is wrong. The body never ran.
     #[non_exhaustive]
@@ -74,7 +86,7 @@ pub enum LockError {
         /// What is wrong, and the fix.
         reason: String,
         #[doc(hidden)]
-        after_body: bool,
+        detail: Detail,
     },
     /// [`shutdown`](crate::shutdown) has begun. The body never ran, unless it is a leader's, which
     /// was dropped.
@@ -85,7 +97,7 @@ pub enum LockError {
         /// The backend's name.
         backend: String,
         #[doc(hidden)]
-        after_body: bool,
+        detail: Detail,
     },
     /// The lease ended before the body did. The body ran in part or in whole.
     #[non_exhaustive]
@@ -96,6 +108,8 @@ pub enum LockError {
         backend: String,
         /// What ended the lease.
         reason: Loss,
+        #[doc(hidden)]
+        detail: Detail,
     },
     /// Every optimistic attempt lost to another writer, and was rolled back.
     #[non_exhaustive]
@@ -106,6 +120,8 @@ pub enum LockError {
         backend: String,
         /// What got in the way.
         reason: String,
+        #[doc(hidden)]
+        detail: Detail,
     },
     /// The body's transaction may or may not have committed. It is not run again.
     #[non_exhaustive]
@@ -116,6 +132,8 @@ pub enum LockError {
         backend: String,
         /// Why no answer came.
         reason: String,
+        #[doc(hidden)]
+        detail: Detail,
     },
     /// The database refused to commit the body's transaction, so none of it took effect.
     #[non_exhaustive]
@@ -126,6 +144,8 @@ pub enum LockError {
         backend: String,
         /// The database's reason.
         reason: String,
+        #[doc(hidden)]
+        detail: Detail,
     },
 }
 
@@ -151,6 +171,17 @@ pub enum Loss {
     Fenced,
     /// This process is a forked copy of the one that holds it.
     Forked,
+}
+
+/// The pattern that matches every variant, and binds the fields that they share.
+macro_rules! any_variant {
+    ($key:pat, $backend:pat, $detail:pat) => {
+        any_variant!($key, $backend, $detail, Busy Unavailable Deadlock InvalidKey Config
+            ShuttingDown Lost Conflict CommitUnknown CommitRefused)
+    };
+    ($key:pat, $backend:pat, $detail:pat, $($variant:ident)*) => {
+        ($(Self::$variant { key: $key, backend: $backend, detail: $detail, .. })|*)
+    };
 }
 
 impl LockError {
@@ -188,83 +219,91 @@ impl LockError {
     /// is not nested.
     #[must_use]
     pub fn safe_to_retry(&self) -> bool {
-        self.clone().after_body().is_some_and(|after_body| !*after_body)
+        !self.body_ran() && !self.subject().2.after_body
     }
 
+    fn subject(&self) -> (&str, &str, &Detail) {
+        let any_variant!(key, backend, detail) = self;
+        (key, backend, detail)
+    }
+}
+
+/// What an error is about.
+#[derive(Clone, Copy)]
+pub(crate) struct Subject<'a> {
+    pub(crate) key: &'a str,
+    pub(crate) backend: &'a str,
+}
+
+/// No key and no backend.
+pub(crate) const NOTHING: Subject<'_> = Subject { key: "", backend: "" };
+
+/// Makes a `LockError` of one variant about a [`Subject`], given the variant's other fields.
+macro_rules! error {
+    ($subject:expr, $variant:ident $(, $field:ident: $value:expr)*) => {{
+        let $crate::error::Subject { key, backend } = $subject;
+        let (key, backend, detail) = (key.into(), backend.into(), $crate::error::Detail::new());
+        $crate::error::LockError::$variant { key, backend, detail, $($field: $value.into()),* }
+    }};
+}
+pub(crate) use error;
+
+impl Subject<'_> {
+    pub(crate) fn config(self, reason: impl Into<String>) -> LockError {
+        error!(self, Config, reason: reason)
+    }
+
+    pub(crate) fn store_failed(self, error: StoreError) -> LockError {
+        match error.kind() {
+            StoreErrorKind::Config => self.config(error.to_string()),
+            _ => error!(self, Unavailable, reason: error.to_string()),
+        }
+        .caused_by(error)
+    }
+}
+
+impl LockError {
     /// The same error, from a call that comes after a locked body has run.
     pub(crate) fn following_a_body(mut self) -> Self {
-        if let Some(after_body) = self.after_body() {
-            *after_body = true;
-        }
+        let any_variant!(_, _, detail) = &mut self;
+        detail.after_body = true;
         self
     }
 
-    fn after_body(&mut self) -> Option<&mut bool> {
-        match self {
-            Self::Busy { after_body, .. }
-            | Self::Unavailable { after_body, .. }
-            | Self::Deadlock { after_body, .. }
-            | Self::InvalidKey { after_body, .. }
-            | Self::Config { after_body, .. }
-            | Self::ShuttingDown { after_body, .. } => Some(after_body),
-            _ => None,
-        }
-    }
-
-    fn subject(&self) -> (&str, &str) {
-        match self {
-            Self::Busy { key, backend, .. }
-            | Self::Unavailable { key, backend, .. }
-            | Self::Deadlock { key, backend, .. }
-            | Self::InvalidKey { key, backend, .. }
-            | Self::Config { key, backend, .. }
-            | Self::ShuttingDown { key, backend, .. }
-            | Self::Lost { key, backend, .. }
-            | Self::Conflict { key, backend, .. }
-            | Self::CommitUnknown { key, backend, .. }
-            | Self::CommitRefused { key, backend, .. } => (key, backend),
-        }
-    }
-
-    pub(crate) fn busy(key: &str, backend: &str, holder: Option<Owner>, waited: Duration) -> Self {
-        let (key, backend) = (key.into(), backend.into());
-        Self::Busy { key, backend, holder, waited, after_body: in_body() }
-    }
-
-    pub(crate) fn unavailable(key: &str, backend: &str, reason: impl Into<String>) -> Self {
-        let (key, backend, reason) = (key.into(), backend.into(), reason.into());
-        Self::Unavailable { key, backend, reason, after_body: in_body() }
-    }
-
-    pub(crate) fn deadlock(key: &str, backend: &str, reason: String) -> Self {
-        Self::Deadlock { key: key.into(), backend: backend.into(), reason, after_body: in_body() }
-    }
-
-    pub(crate) fn invalid_key(key: &str, backend: &str, reason: String) -> Self {
-        Self::InvalidKey { key: key.into(), backend: backend.into(), reason, after_body: in_body() }
-    }
-
-    pub(crate) fn config(key: &str, backend: &str, reason: impl Into<String>) -> Self {
-        let (key, backend, reason) = (key.into(), backend.into(), reason.into());
-        Self::Config { key, backend, reason, after_body: in_body() }
-    }
-
-    pub(crate) fn shutting_down(key: &str, backend: &str) -> Self {
-        Self::ShuttingDown { key: key.into(), backend: backend.into(), after_body: in_body() }
-    }
-
-    pub(crate) fn from_store(key: &str, backend: &str, error: &StoreError) -> Self {
-        match error.kind() {
-            StoreErrorKind::Config => Self::config(key, backend, error.to_string()),
-            _ => Self::unavailable(key, backend, error.to_string()),
-        }
+    /// The same error, with the source of `cause` as its own.
+    pub(crate) fn caused_by(mut self, cause: StoreError) -> Self {
+        let any_variant!(_, _, detail) = &mut self;
+        detail.cause = Some(Box::new(cause));
+        self
     }
 }
+
+/// What every error has besides its public fields. Comparisons leave it out.
+#[doc(hidden)]
+#[derive(Clone, Debug)]
+pub struct Detail {
+    after_body: bool,
+    cause: Option<Box<StoreError>>,
+}
+
+impl Detail {
+    pub(crate) fn new() -> Self {
+        Self { after_body: in_body(), cause: None }
+    }
+}
+
+impl PartialEq for Detail {
+    fn eq(&self, _: &Self) -> bool {
+        true
+    }
+}
+
+impl Eq for Detail {}
 
 impl fmt::Display for LockError {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         const SHOWN: usize = 120;
-        let (key, backend) = self.subject();
+        let (key, backend, _) = self.subject();
         f.write_str("lock")?;
         if !key.is_empty() {
             let shown = &key[..key.floor_char_boundary(SHOWN)];
@@ -309,7 +348,11 @@ impl fmt::Display for Loss {
     }
 }
 
-impl Error for LockError {}
+impl Error for LockError {
+    fn source(&self) -> Option<&(dyn Error + 'static)> {
+        self.subject().2.cause.as_ref()?.source()
+    }
+}
 
 impl From<LockError> for io::Error {
     fn from(error: LockError) -> Self {

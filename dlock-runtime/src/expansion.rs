@@ -14,7 +14,13 @@ use smallvec::smallvec;
 
 #[cfg(any(feature = "postgres", feature = "mysql"))]
 pub use crate::transaction::{Attempt, Ran, Transaction};
-use crate::{Guard, Lock, LockError, lock::Purpose, site::Source, store::Key};
+use crate::{
+    error::LockError,
+    lease::Guard,
+    lock::{Lock, Purpose},
+    site::Source,
+    store::Key,
+};
 pub use crate::{
     lease::Watched,
     lock::leader::reign,
@@ -33,7 +39,7 @@ pub fn function(item: &'static str) -> &'static str {
 
 /// The lock of an attribute with one key. Its backend comes from `site`.
 pub fn lock(site: &'static Site, key: fmt::Arguments<'_>) -> Lock {
-    let key = key.as_str().map_or_else(|| Key::formatted(key), Key::from);
+    let key = key.as_str().map_or_else(|| Key::new(key), Key::from);
     Lock::on(smallvec![key], Source::Attribute(site))
 }
 

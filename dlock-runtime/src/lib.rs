@@ -36,11 +36,12 @@
 //! | `tls` | TLS for each of those, on rustls |
 //! | `serde` | [`Config`] from the application's own file |
 //! | `metrics` | Wait, hold, outcome and renewal metrics |
+//! | `test-suite` | The tests of the [`store`] contract, for a store of your own |
 //!
 //! `memory://` is always there. The manual is the `docs` folder of the repository.
 
-mod backends;
-mod clock;
+mod background;
+mod client;
 mod config;
 mod driver;
 mod error;
@@ -48,22 +49,17 @@ mod error;
 pub mod expansion;
 #[cfg(any(feature = "redis", feature = "postgres", feature = "mysql", feature = "sqlite"))]
 mod fence;
-mod keeper;
-mod key;
 mod lease;
 mod lock;
-mod observe;
-mod process;
 mod registry;
-mod report;
-mod signal;
 mod site;
 pub mod store;
+mod stores;
 #[cfg(any(feature = "postgres", feature = "mysql"))]
 mod transaction;
 
 #[cfg(any(feature = "postgres", feature = "mysql", feature = "sqlite"))]
-pub use crate::backends::sql::schema;
+pub use crate::config::schema;
 /// Runs an async function under a distributed lock.
 ///
 /// The lock is taken before the body starts, renewed while it runs, and released when it returns,
@@ -126,16 +122,19 @@ pub use crate::fence::sql::{FenceConnection, Fences};
 #[cfg(any(feature = "postgres", feature = "mysql"))]
 pub use crate::transaction::TransactionConnection;
 pub use crate::{
-    backends::{
+    config::{BackendConfig, Config, configure},
+    error::{LockError, Loss},
+    lease::{
+        Guard, Lease, OnLost,
+        ambient::{registry, shutdown},
+    },
+    lock::Lock,
+    registry::{Backend, ClaimInfo, Page, Queue, Registry},
+    store::{Credentials, Mode, Pem, Tls},
+    stores::{
         SCHEMES,
         memory::{Held, Memory},
     },
-    config::{BackendConfig, Config, Credentials, Pem, Tls, configure},
-    error::{LockError, Loss},
-    lease::{Guard, Lease},
-    lock::{Lock, OnLost},
-    registry::{Backend, ClaimInfo, Page, Queue, Registry, registry, shutdown},
-    store::Mode,
 };
 
 /// Property tests run the same cases every time.

@@ -42,7 +42,9 @@ impl Connect for Slow {
 #[async_trait]
 impl Store for Slow {
     fn profile(&self) -> Profile {
-        Profile { placement: self.placement, links: 1, batch: 1, ..Profile::default() }
+        let mut profile = Profile::default();
+        (profile.placement, profile.links, profile.batch) = (self.placement, 1, 1);
+        profile
     }
 
     fn link(&self) -> Box<dyn Link> {
@@ -73,11 +75,9 @@ impl Link for Slow {
         let _turn = if self.delay < SECOND { Some(self.alive.lock().await) } else { None };
         sleep(self.delay).await;
         let id = ClaimId::from_u128(0);
-        let stranger = Claim { id, ticket: 1, mode: Mode::Exclusive, owner: None, left: None };
+        let stranger = Claim::new(id, 1, Mode::Exclusive);
         let answer = |request: &Request| {
-            let live = |ticket, front| {
-                Answer::Live(Live { ticket, lease: request.ttl, front, trust: None })
-            };
+            let live = |ticket, front| Answer::Live(Live::new(ticket, request.ttl, front));
             match request.key.as_str() {
                 _ if matches!(request.action, Action::Remove { .. }) => Answer::Gone,
                 "full" if thread::current().name() == Some("dlock") => {
@@ -94,7 +94,7 @@ impl Link for Slow {
 }
 
 async fn connect(delay: Duration) -> Registry {
-    connect_from(Placement::Keeper, delay).await
+    connect_from(Placement::Background, delay).await
 }
 
 async fn connect_from(placement: Placement, delay: Duration) -> Registry {
@@ -124,7 +124,8 @@ async fn calls_behind_a_backlog_hear_of_an_outage() {
 
 #[tokio::test]
 async fn a_cancelled_connect_leaves_no_store_open() {
-    let store = Slow { delay: Duration::ZERO, placement: Placement::Keeper, alive: Arc::default() };
+    let store =
+        Slow { delay: Duration::ZERO, placement: Placement::Background, alive: Arc::default() };
     let alive = Arc::downgrade(&store.alive);
     let config = configure().backend("a", BackendConfig::custom(store));
     let connecting = config.backend("b", BackendConfig::custom(NeverConnects)).connect();
@@ -192,7 +193,7 @@ async fn a_custom_store_sees_its_tls_setting() {
     #[async_trait]
     impl Connect for ShowsTls {
         async fn connect(&self, setup: Setup) -> Result<Arc<dyn Store>, StoreError> {
-            Err(StoreError::config(format_args!("{:?}", setup.tls())))
+            Err(StoreError::config(format_args!("{:?}", setup.endpoint.tls)))
         }
     }
 

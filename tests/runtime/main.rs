@@ -3,6 +3,7 @@
 mod config;
 mod custom;
 mod hand_off;
+mod imports;
 mod limits;
 mod memory;
 mod observe;

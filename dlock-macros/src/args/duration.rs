@@ -1,20 +1,11 @@
-//! Reads a duration. The limits are those that the runtime puts on an expression.
+//! Reads a duration.
 
-use std::{ops::RangeInclusive, time::Duration};
+use std::time::Duration;
 
 use syn::{Error, Expr, Lit, Result};
 
 use super::value::{Value, literal, word};
-
-/// The values that an argument may take, and how to say so.
-pub(super) struct Limits(RangeInclusive<Duration>, &'static str);
-
-const DAY: Duration = Duration::from_secs(24 * 60 * 60);
-const YEAR: Duration = DAY.saturating_mul(365);
-
-pub(super) const TTL: Limits = Limits(Duration::from_millis(100)..=DAY, "100ms to 24h");
-pub(super) const WAIT: Limits = Limits(Duration::ZERO..=YEAR, "0s to 365 days, or \"forever\"");
-pub(super) const HOLD: Limits = Limits(Duration::from_millis(1)..=YEAR, "1ms to 365 days");
+use crate::limits::Limits;
 
 pub(super) fn parse(name: &str, expr: Expr, limits: &Limits) -> Result<Value<Duration>> {
     let Limits(range, allowed) = limits;

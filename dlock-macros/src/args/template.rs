@@ -3,7 +3,7 @@
 use syn::{Ident, ext::IdentExt, parse::Parser};
 
 /// The most bytes in a key.
-const MAX_LEN: usize = 1024;
+use crate::limits::KEY_LEN;
 
 /// A key template, split for `format_args!`.
 #[derive(Debug, PartialEq, Eq)]
@@ -48,8 +48,8 @@ impl Template {
             format.extend(["{", checked_spec(spec.trim_end())?, "}"]);
             rest = after;
         }
-        if fixed_len > MAX_LEN {
-            return Err(format!("the key is at least {fixed_len} bytes; the limit is {MAX_LEN}"));
+        if fixed_len > KEY_LEN {
+            return Err(format!("the key is at least {fixed_len} bytes; the limit is {KEY_LEN}"));
         }
         Ok(Self { format, placeholders })
     }
@@ -177,8 +177,8 @@ mod tests {
 
     #[test]
     fn the_limit_counts_bytes_of_the_key_rather_than_of_the_template() {
-        assert!(Template::parse(&"{{".repeat(MAX_LEN)).is_ok());
-        assert!(Template::parse(&"é".repeat(MAX_LEN / 2)).is_ok());
-        assert!(Template::parse(&format!("{}a", "é".repeat(MAX_LEN / 2))).is_err());
+        assert!(Template::parse(&"{{".repeat(KEY_LEN)).is_ok());
+        assert!(Template::parse(&"é".repeat(KEY_LEN / 2)).is_ok());
+        assert!(Template::parse(&format!("{}a", "é".repeat(KEY_LEN / 2))).is_err());
     }
 }

@@ -1,7 +1,5 @@
 //! Builds the `Lock`, and the static site that the start-up check reads.
 
-use std::time::Duration;
-
 use proc_macro2::{Ident, Span, TokenStream};
 use quote::{ToTokens, quote, quote_spanned};
 use syn::{Attribute, Index, Lifetime, LitStr, Pat, ext::IdentExt};
@@ -10,11 +8,9 @@ use super::{Expansion, here, private};
 use crate::{
     args::{Key, Keys, Placeholder, Value},
     function::{Param, mark_used},
+    limits::{DEFAULT_TTL, duration},
     tokens::may_name,
 };
-
-/// The runtime's default.
-pub(crate) const DEFAULT_TTL: Duration = Duration::from_secs(30);
 
 impl Expansion<'_> {
     /// Statements that bind `lock`, `retries` and `kept`. The key's temporaries end with them, so
@@ -187,11 +183,6 @@ fn typed<T: Copy>(
 
 fn count(value: &Value<u32>) -> TokenStream {
     typed(value, ToTokens::into_token_stream, &quote!(::core::primitive::u32))
-}
-
-fn duration(duration: Duration) -> TokenStream {
-    let (seconds, nanos) = (duration.as_secs(), duration.subsec_nanos());
-    private!(const { ::core::time::Duration::new(#seconds, #nanos) })
 }
 
 fn option(value: Option<impl ToTokens>) -> TokenStream {

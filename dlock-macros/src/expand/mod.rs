@@ -12,7 +12,6 @@ use proc_macro2::{Span, TokenStream};
 use quote::{ToTokens, format_ident, quote, quote_spanned};
 use syn::{Error, Ident, Type, parse_quote, spanned::Spanned};
 
-pub(crate) use self::lock::DEFAULT_TTL;
 use crate::{
     args::{Args, Strategy},
     function::{Function, Param, is_named, mark_used, variables_of},

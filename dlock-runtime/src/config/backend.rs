@@ -1,11 +1,8 @@
 //! One backend's settings.
 
-use std::{any::Any, error::Error, fmt, ops::RangeInclusive, sync::Arc, time::Duration};
+use std::{any::Any, error::Error, fmt, sync::Arc, time::Duration};
 
-use super::{Credentials, Tls, credentials::Provider};
-use crate::store::{Connect, StoreError};
-
-const TIMEOUTS: RangeInclusive<Duration> = Duration::from_millis(10)..=Duration::from_secs(3600);
+use crate::store::{Connect, Credentials, CredentialsCallback, Endpoint, Tls};
 
 /// Where a backend is and how to reach it. A URL converts into one.
 ///
@@ -13,12 +10,9 @@ const TIMEOUTS: RangeInclusive<Duration> = Duration::from_millis(10)..=Duration:
 /// `timeout`, `tls`, `table` and `create_tables`. Its `Debug` output shows only the URL's scheme.
 #[derive(Clone, Default)]
 pub struct BackendConfig {
-    pub(crate) url: String,
-    pub(crate) timeout: Option<Duration>,
-    pub(crate) tls: Option<Tls>,
+    pub(crate) endpoint: Endpoint,
     pub(crate) table: Option<String>,
     pub(crate) create_tables: Option<bool>,
-    pub(crate) credentials: Option<Provider>,
     pub(crate) pool: Option<Arc<dyn Any + Send + Sync>>,
     /// The address of what the clones of that pool share.
     pub(super) pool_identity: usize,
@@ -28,12 +22,7 @@ pub struct BackendConfig {
 impl BackendConfig {
     /// The backend at `url`. Spaces around it and the letter case of its scheme don't matter.
     pub fn new(url: impl AsRef<str>) -> Self {
-        let url = url.as_ref().trim();
-        let url = match url.split_once(':') {
-            Some((scheme, rest)) => format!("{}:{rest}", scheme.to_ascii_lowercase()),
-            None => url.to_owned(),
-        };
-        Self { url, ..Self::default() }
+        Self { endpoint: Endpoint::new(url.as_ref()), ..Self::default() }
     }
 
     /// A backend of your own: see [`store`](crate::store).
@@ -47,14 +36,14 @@ impl BackendConfig {
     /// much. The default is 2 seconds; 2.5 on Redlock, 4 on SQLite and 5 on ZooKeeper.
     #[must_use]
     pub fn timeout(mut self, timeout: Duration) -> Self {
-        self.timeout = Some(timeout);
+        self.endpoint.timeout = Some(timeout);
         self
     }
 
     /// Connects over TLS, verifying the server. Needs the `tls` feature.
     #[must_use]
     pub fn tls(mut self, tls: Tls) -> Self {
-        self.tls = Some(tls);
+        self.endpoint.tls = Some(tls);
         self
     }
 
@@ -69,7 +58,7 @@ impl BackendConfig {
         Fut: Future<Output = Result<Credentials, E>> + Send + 'static,
         E: Into<Box<dyn Error + Send + Sync>>,
     {
-        self.credentials = Some(Provider::new(fetch));
+        self.endpoint.credentials = Some(CredentialsCallback::new(fetch));
         self
     }
 
@@ -97,72 +86,11 @@ impl BackendConfig {
         self
     }
 
-    /// What the [`credentials`](Self::credentials) callback gives now, if there is one.
-    ///
-    /// # Errors
-    ///
-    /// The callback's, as a failure that may pass.
-    pub async fn fetch_credentials(&self) -> Result<Option<Credentials>, StoreError> {
-        match &self.credentials {
-            Some(provider) => provider.fetch().await.map(Some),
-            None => Ok(None),
-        }
-    }
-
-    /// The URL's scheme, or nothing if what stands there could be anything else, a password too.
-    pub(crate) fn scheme(&self) -> &str {
-        let scheme = self.url.split_once(':').map_or("", |(scheme, rest)| {
-            if rest.starts_with("//") || scheme == "sqlite" { scheme } else { "" }
-        });
-        if scheme.chars().all(|c| c.is_ascii_alphanumeric() || "+-.".contains(c)) {
-            scheme
-        } else {
-            ""
-        }
-    }
-
-    /// Moves the URL's `timeout` option, which every scheme has, to its field, and checks that.
-    pub(crate) fn read_timeout(mut self) -> Result<Self, StoreError> {
-        let wrong = || {
-            StoreError::config("`timeout` must be a duration from 10ms to 1h, such as timeout=2s")
-        };
-        let url = std::mem::take(&mut self.url);
-        let (place, query) = url.split_once('?').unwrap_or((&url, ""));
-        let mut others = Vec::new();
-        for option in query.split('&') {
-            let decoded = form_urlencoded::parse(option.as_bytes()).next();
-            let Some((_, value)) =
-                decoded.filter(|(name, _)| name.trim().eq_ignore_ascii_case("timeout"))
-            else {
-                others.push(option);
-                continue;
-            };
-            let timeout = humantime::parse_duration(&value.to_lowercase()).map_err(|_| wrong())?;
-            if self.timeout.replace(timeout).is_some() {
-                return Err(StoreError::config("`timeout` is given twice; keep one"));
-            }
-        }
-        let others = others.join("&");
-        self.url = if others.is_empty() { place.to_owned() } else { format!("{place}?{others}") };
-        match self.timeout {
-            Some(timeout) if !TIMEOUTS.contains(&timeout) => Err(wrong()),
-            _ => Ok(self),
-        }
-    }
-
-    /// The deadline for a step that usually gets `usual`. A short `timeout` hurries only callers:
-    /// it must not keep a slow login or a renewal from ever finishing.
-    pub(crate) fn deadline(&self, usual: Duration) -> Duration {
-        usual.max(self.timeout.unwrap_or_default())
-    }
-
     /// Whether both reach one store in one way, so that they can share their locks.
     pub(crate) fn same_store(&self, other: &Self) -> bool {
         let custom = |config: &Self| config.custom.as_ref().map(|it| Arc::as_ptr(it).addr());
-        custom(self) == custom(other)
-            && (&self.url, &self.tls, &self.table) == (&other.url, &other.tls, &other.table)
-            && (self.timeout, self.create_tables) == (other.timeout, other.create_tables)
-            && self.credentials == other.credentials
+        (&self.endpoint, &self.table) == (&other.endpoint, &other.table)
+            && (self.create_tables, custom(self)) == (other.create_tables, custom(other))
     }
 
     pub(crate) fn same_as(&self, other: &Self) -> bool {
@@ -172,7 +100,9 @@ impl BackendConfig {
 
 impl fmt::Debug for BackendConfig {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("BackendConfig").field("scheme", &self.scheme()).finish_non_exhaustive()
+        f.debug_struct("BackendConfig")
+            .field("scheme", &self.endpoint.scheme())
+            .finish_non_exhaustive()
     }
 }
 

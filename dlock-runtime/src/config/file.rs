@@ -7,7 +7,8 @@ use serde::{
     de::{self, MapAccess, Visitor, value::MapAccessDeserializer},
 };
 
-use super::{BackendConfig, Config, Tls};
+use super::{BackendConfig, Config};
+use crate::store::Tls;
 
 #[derive(Deserialize, Default)]
 #[serde(deny_unknown_fields, default)]
@@ -94,7 +95,9 @@ impl<'de> Deserialize<'de> for BackendConfig {
                 let timeout = timeout.transpose().map_err(|_| {
                     de::Error::custom(r#"`timeout` must be a duration, such as "500ms""#)
                 })?;
-                Ok(BackendConfig { timeout, tls, table, create_tables, ..BackendConfig::new(url) })
+                let mut config = BackendConfig { table, create_tables, ..BackendConfig::new(url) };
+                (config.endpoint.timeout, config.endpoint.tls) = (timeout, tls);
+                Ok(config)
             }
         }
 

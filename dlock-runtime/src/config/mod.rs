@@ -1,22 +1,51 @@
 //! What a program says about its backends at start-up.
 
 mod backend;
-mod credentials;
 #[cfg(feature = "serde")]
 mod file;
-mod tls;
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
-pub use self::{
-    backend::BackendConfig,
-    credentials::Credentials,
-    tls::{Pem, Tls},
+pub use self::backend::BackendConfig;
+use crate::{
+    error::{LockError, NOTHING, Subject},
+    store::Connect,
 };
-use crate::LockError;
 
 const LONGEST_NAMESPACE: usize = 64;
 const MISPLACED_URL: &str = "(a URL)";
+
+/// The SQL that creates dlock's tables, for whoever has the right to run it.
+///
+/// The URL's scheme picks the dialect and [`table`](BackendConfig::table) the names. Nothing is
+/// contacted, so `"postgres://"` is URL enough. The script can be run more than once.
+///
+/// ```
+/// # #[cfg(feature = "sqlite")] {
+/// let script = dlock_runtime::schema("sqlite://locks.db").unwrap();
+/// assert!(script.contains("CREATE TABLE"));
+/// # }
+/// ```
+///
+/// # Errors
+///
+/// [`LockError::Config`] if the URL is not that of an SQL backend whose feature is on, or the
+/// table name is not valid.
+#[cfg(any(feature = "postgres", feature = "mysql", feature = "sqlite"))]
+pub fn schema(config: impl Into<BackendConfig>) -> Result<String, LockError> {
+    use crate::stores::{feature, sql};
+
+    let BackendConfig { endpoint, table, .. } = config.into();
+    let dialect = feature(&endpoint).ok().and_then(sql::Dialect::of).ok_or_else(|| {
+        NOTHING.config(
+            "only postgres://, mysql:// and sqlite:// backends have tables, and each needs the \
+             feature of its name in dlock-runtime",
+        )
+    })?;
+    let tables =
+        sql::Tables::new(dialect, table.as_deref()).map_err(|it| NOTHING.store_failed(it))?;
+    Ok(tables.schema(dialect.schema))
+}
 
 /// Starts a [`Config`].
 pub fn configure() -> Config {
@@ -52,6 +81,8 @@ pub struct Config {
     pub(crate) aliases: Vec<(String, String)>,
     unused: BTreeSet<String>,
     pub(crate) fallback: Option<BackendConfig>,
+    /// Custom backends, by the scheme that names them.
+    pub(crate) schemes: BTreeMap<String, BackendConfig>,
 }
 
 impl Default for Config {
@@ -63,6 +94,7 @@ impl Default for Config {
             aliases: Vec::new(),
             unused: BTreeSet::new(),
             fallback: None,
+            schemes: BTreeMap::new(),
         }
     }
 }
@@ -106,6 +138,12 @@ impl Config {
         self
     }
 
+    /// Has URLs with this scheme, such as `"etcd"`, opened by a [store](crate::store) of your own.
+    pub fn scheme(mut self, scheme: impl AsRef<str>, connect: impl Connect) -> Self {
+        self.schemes.insert(clean(scheme), BackendConfig::custom(connect));
+        self
+    }
+
     /// Refuses what is wrong before anything connects.
     pub(crate) fn check(&self) -> Result<(), LockError> {
         let namespace = &self.namespace;
@@ -117,23 +155,20 @@ impl Config {
                 "the namespace {namespace:?} is not allowed; use up to {LONGEST_NAMESPACE} \
                  letters, digits, `-`, `_` and `.`, starting with a letter or digit"
             );
-            return Err(LockError::config("", "", reason));
+            return Err(NOTHING.config(reason));
         }
         if self.backends.is_empty() && self.fallback.is_none() {
-            return Err(LockError::config(
-                "",
-                "",
-                "there is no backend; add `.backend(name, url)`",
-            ));
+            return Err(NOTHING.config("there is no backend; add `.backend(name, url)`"));
         }
         let mut seen = BTreeSet::new();
         for name in self.names().chain(self.unused.iter().map(String::as_str)) {
             if name.is_empty() || name == MISPLACED_URL {
                 let reason = "a backend's name is empty or a URL; write `.backend(name, url)`";
-                return Err(LockError::config("", "", reason));
+                return Err(NOTHING.config(reason));
             }
             if !seen.insert(name) {
-                return Err(LockError::config("", name, "the name is given twice; remove one"));
+                return Err(Subject { key: "", backend: name }
+                    .config("the name is given twice; remove one"));
             }
         }
         Ok(())

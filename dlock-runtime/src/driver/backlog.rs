@@ -1,23 +1,14 @@
 //! The claims whose requests wait in a lane, and which of them go next.
 
-use std::collections::VecDeque;
+use std::{collections::VecDeque, iter};
 
-use super::claim::Serial;
+use crate::client::{Class, Serial};
 
 /// How many batches in a row may leave out the other class.
 const LONGEST_RUN: u8 = 3;
 
-/// Requests of one class go in order of arrival.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub(super) enum Class {
-    /// Renewals, which go in any batch and must not wait behind others.
-    Urgent,
-    #[default]
-    Ordinary,
-    /// Removals that share no batch with the ordinary requests.
-    Apart,
-}
-
+/// Requests of one class go in order of arrival. Renewals go first, in any batch. The other two
+/// classes share no batch.
 #[derive(Default)]
 pub(super) struct Backlog {
     /// By class.
@@ -36,29 +27,42 @@ impl Backlog {
         self.queues.iter().all(VecDeque::is_empty)
     }
 
-    /// Starts a batch of the larger class, unless that would starve the other. Gives its size.
-    pub(super) fn start_batch(&mut self) -> usize {
-        let [urgent, ordinary, apart] = self.queues.each_ref().map(VecDeque::len);
-        let contested = ordinary > 0 && apart > 0;
-        let goes_apart = match contested && self.run >= LONGEST_RUN {
-            true => self.class != Class::Apart,
-            false => apart >= ordinary,
+    pub(super) fn append(&mut self, other: Self) {
+        self.queues.iter_mut().zip(other.queues).for_each(|(own, other)| own.extend(other));
+    }
+
+    /// The next batch, of up to `most`. `request` gives none for a claim that is no longer due.
+    pub(super) fn batch<R>(
+        &mut self,
+        most: usize,
+        mut request: impl FnMut(Serial) -> Option<R>,
+    ) -> Vec<R> {
+        let mut batch = Vec::new();
+        while batch.is_empty() && !self.is_empty() {
+            for class in [Class::Renewal, self.next_class()] {
+                let queue = &mut self.queues[class as usize];
+                let room = most.max(1) - batch.len();
+                batch.reserve(room.min(queue.len()));
+                batch.extend(
+                    iter::from_fn(|| queue.pop_front()).filter_map(&mut request).take(room),
+                );
+            }
+        }
+        batch
+    }
+
+    /// The larger of the two classes, unless that would starve the other.
+    fn next_class(&mut self) -> Class {
+        let [_, ordinary, removals] = self.queues.each_ref().map(VecDeque::len);
+        let contested = ordinary > 0 && removals > 0;
+        let removes = match contested && self.run >= LONGEST_RUN {
+            true => self.class != Class::LoneRemoval,
+            false => removals >= ordinary,
         };
-        let (class, size) =
-            if goes_apart { (Class::Apart, apart) } else { (Class::Ordinary, ordinary) };
+        let class = if removes { Class::LoneRemoval } else { Class::Ordinary };
         let earlier = if class == self.class { self.run } else { 0 };
         (self.class, self.run) = (class, if contested { earlier + 1 } else { 0 });
-        urgent + size
-    }
-
-    /// The next of the batch that was started.
-    pub(super) fn pop(&mut self) -> Option<Serial> {
-        let urgent = self.queues[Class::Urgent as usize].pop_front();
-        urgent.or_else(|| self.queues[self.class as usize].pop_front())
-    }
-
-    pub(super) fn into_serials(self) -> impl Iterator<Item = Serial> {
-        self.queues.into_iter().flatten()
+        class
     }
 }
 
@@ -68,15 +72,15 @@ mod tests {
 
     #[test]
     fn the_smaller_class_waits_for_a_few_batches_at_most_and_a_renewal_for_none() {
-        for (flood, lone) in [(Ordinary, Apart), (Apart, Ordinary)] {
+        for (flood, lone) in [(Ordinary, LoneRemoval), (LoneRemoval, Ordinary)] {
             let mut backlog = Backlog::default();
             (10..100).for_each(|serial| backlog.push(serial, flood));
             backlog.push(1, lone);
             let batches = (0..=LONGEST_RUN).map(|_| {
-                backlog.push(0, Urgent);
-                backlog.start_batch();
-                assert_eq!(backlog.pop(), Some(0));
-                backlog.pop()
+                backlog.push(0, Renewal);
+                let mut batch = backlog.batch(2, Some).into_iter();
+                assert_eq!(batch.next(), Some(0));
+                batch.next()
             });
             assert_eq!(batches.flatten().collect::<Vec<_>>(), [10, 11, 12, 1]);
         }

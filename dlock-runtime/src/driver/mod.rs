@@ -1,254 +1,289 @@
-//! Gets claims from a store, keeps them alive, and gives them back.
+//! Runs a backend's [`Client`] against its store, in real time.
 //!
-//! One mutex guards a backend's [`State`], which does no I/O. Callers change it and return, so
-//! cancelling one can't tear a request. The store is reached only by [trips](trip), which
-//! carry whatever has queued in a [lane] as one batch.
-//!
-//! - A [`Tenure`] is one call's hold on its keys.
-//! - A [line] is the calls in this process that wait behind one claim.
-//! - A [claim] is owned from before its first request until its removal is confirmed.
+//! The client sits behind one mutex. Every event goes through [`Driver::step`], which gives the
+//! client the time, passes its news to each [`Call`], and puts the claims that have a request due
+//! into [lanes]. Nothing is awaited there, so cancelling a caller can't tear a request.
+//! [Workers](worker) take batches from the lanes to the store, and bring back the answers.
 //!
 //! A caller's requests go through a lane on its own runtime, which saves two thread switches.
-//! Every claim also has a timer on dlock's thread, which renews it and repeats whatever goes
-//! unanswered, so nothing depends on the caller's runtime making progress.
+//! Renewals, and whatever goes unanswered, go through a lane on dlock's thread, so nothing depends
+//! on the caller's runtime making progress.
 
-mod answer;
 mod backlog;
-mod claim;
+mod call;
+mod deadline;
 mod flush;
-mod lane;
-mod line;
-mod listener;
-#[cfg(any(feature = "postgres", feature = "mysql"))]
-mod seal;
-mod state;
-mod tenure;
-mod timer;
-mod trip;
+mod lanes;
 mod worker;
 
-use std::{mem, ops::Deref, sync::Arc, time::Duration};
+use std::{
+    sync::{
+        Arc, OnceLock, Weak,
+        atomic::{AtomicU64, Ordering::Relaxed},
+    },
+    time::Duration,
+};
 
+use foldhash::HashMap;
 use parking_lot::Mutex;
-use tokio::{runtime::Handle, sync::Notify};
+use smallvec::SmallVec;
+use tokio::{runtime::Handle, sync::Notify, time::timeout};
 
-use self::{lane::Route, listener::Ear, state::State};
+use self::lanes::{Lanes, Route};
 pub(crate) use self::{
-    line::{Admission, PASS_BITS, Refusal, Terms},
-    tenure::{Progress, Tenure},
-    worker::Errand,
+    call::{Call, Stage},
+    deadline::{Deadline, Ending, Limits},
 };
 use crate::{
-    BackendConfig, Loss, backends, keeper, process,
-    report::{self, shielded},
-    site::Site,
-    store::{Events, Key, Moment, Placement, Profile, Setup, Store, StoreError},
+    background::{self, Task, is_background, process, report, shielded, supervise},
+    client::{self, Ask, CallId, Client, News, REPEAT, Settings},
+    site::{Measure, Site},
+    store::{Connect, Events, Moment, Placement, Profile, Setup, Store, StoreError},
 };
 
 /// Stores bound their own start-up, which may include a recovery period. This catches the rest.
 const START_LIMIT: Duration = Duration::from_secs(600);
+/// How long a driver that nobody uses any more goes on trying to remove its claims. It tries to
+/// store a `min_hold` for as long as the lease lasts.
+const LINGER: Duration = Duration::from_secs(5);
 
-/// One backend's claims, and the tasks that serve them.
 pub(crate) struct Driver {
+    /// The backend's name, for log lines.
+    name: Arc<str>,
     pub(crate) store: Arc<dyn Store>,
     pub(crate) profile: Profile,
     /// How long a caller waits for one answer.
     pub(crate) timeout: Duration,
-    pub(crate) keeper: &'static Handle,
+    pub(crate) background: &'static Handle,
     state: Mutex<State>,
+    last_call: AtomicU64,
     /// Wakes the timer task.
     alarm: Notify,
     /// Wakes a shutdown that waits for calls to end.
-    drained: Notify,
-    _ear: Arc<Ear>,
+    idle: Notify,
+}
+
+struct State {
+    client: Client,
+    /// The callers' side of each of the client's calls.
+    calls: HashMap<CallId, Arc<Call>>,
+    lanes: Lanes,
+    /// When the timer task will next wake by itself.
+    alarm: Moment,
+    /// When the registry was dropped.
+    retired: Option<Moment>,
+    is_stopping: bool,
 }
 
 /// Once this is dropped, the driver's tasks end when they have nothing left to remove.
-pub(crate) struct Running(Arc<Driver>);
-
-impl Deref for Running {
-    type Target = Arc<Driver>;
-
-    fn deref(&self) -> &Arc<Driver> {
-        &self.0
-    }
-}
+pub(crate) struct Running(pub(crate) Arc<Driver>);
 
 impl Drop for Running {
     fn drop(&mut self) {
         if !process::is_fork() {
-            self.state.lock().retired = Some(Moment::now());
-            self.alarm.notify_one();
+            self.0.state.lock().retired = Some(Moment::now());
+            self.0.alarm.notify_one();
         }
     }
 }
 
 impl Driver {
+    /// Opens the store. `setup` is given where its events go.
     pub(crate) async fn start(
-        name: &str,
-        namespace: &str,
-        config: BackendConfig,
+        connect: Arc<dyn Connect>,
+        setup: impl FnOnce(Events) -> Setup,
     ) -> Result<Running, StoreError> {
-        let config = config.read_timeout()?;
         let client = getrandom::u64().map_err(StoreError::unavailable)?;
-        let ear = Arc::new(Ear::default());
-        let events = Events { client, listener: Arc::<Ear>::downgrade(&ear) };
-        let setup = Setup {
-            name: name.into(),
-            namespace: namespace.into(),
-            config: config.clone(),
-            events,
-        };
-        let store = keeper::run(START_LIMIT, backends::connect(setup)).await?;
-        let usual = store.profile();
-        let timeout = config.timeout.unwrap_or(usual.timeout);
-        let driver = Arc::new(Self {
-            profile: Profile { timeout: config.deadline(usual.timeout), ..usual },
-            timeout,
-            keeper: keeper::runtime()?,
-            state: Mutex::new(State::new(name, client, Arc::clone(&store), timeout)),
-            store,
-            alarm: Notify::new(),
-            drained: Notify::new(),
-            _ear: Arc::clone(&ear),
+        let started = Arc::new(OnceLock::<Weak<Self>>::new());
+        let listener = Arc::clone(&started);
+        let mut setup = setup(Events::new(client, move |event| {
+            if let Some(driver) = listener.get().and_then(Weak::upgrade) {
+                driver.with(|client| client.claims().hear(event));
+            }
+        }));
+        setup.endpoint = setup.endpoint.read_timeout()?;
+        let (name, endpoint) = (setup.name.as_str().into(), setup.endpoint.clone());
+        let store = in_background(START_LIMIT, async move { connect.connect(setup).await }).await?;
+
+        let mut profile = store.profile();
+        let timeout = endpoint.timeout.unwrap_or(profile.timeout);
+        profile.timeout = endpoint.deadline(profile.timeout);
+        let expiry_slack = profile.expires.then_some(profile.timeout);
+        let state = Mutex::new(State {
+            client: Client::new(Settings { client, timeout, expiry_slack }, Moment::now()),
+            calls: HashMap::default(),
+            lanes: Lanes::new(profile),
+            alarm: Moment::NEVER,
+            retired: None,
+            is_stopping: false,
         });
-        ear.attach(&driver);
+        let (background, (last_call, alarm, idle)) = (background()?, Default::default());
+        let driver =
+            Self { name, store, profile, timeout, background, state, last_call, alarm, idle };
+        let driver = Arc::new(driver);
+        started.get_or_init(|| Arc::downgrade(&driver));
         flush::at_exit(&driver);
         let timed = Arc::clone(&driver);
-        driver.keeper.spawn(keeper::supervise("timer", move || timer::run(Arc::clone(&timed))));
+        background.spawn(supervise("timer", move || Arc::clone(&timed).keep_time()));
         Ok(Running(driver))
     }
 
-    /// Asks for `keys`, which become the next slots of `tenure`. The caller waits until `deadline`.
-    pub(crate) fn ask<'a>(
+    /// Starts a call from `site`. `is_leader` says that a very long hold is the point.
+    pub(crate) fn ask(
         self: &Arc<Self>,
-        tenure: &Arc<Tenure>,
-        keys: impl Iterator<Item = &'a Key>,
-        terms: Terms,
-        deadline: Moment,
-    ) -> Errand {
-        let route = self.route();
-        self.errand(|state| {
-            state.open(tenure);
-            keys.for_each(|key| state.join(tenure, key, terms, deadline, &route));
-        })
-    }
-
-    /// Why `slot` is still waiting, unless it no longer is.
-    pub(crate) fn obstacle(self: &Arc<Self>, tenure: &Tenure, slot: usize) -> Option<Refusal> {
-        self.with(|state| state.obstacle(tenure, slot))
-    }
-
-    /// Gives back the slots from `first` on. [`Tenure::settled`] waits for the store's answer.
-    pub(crate) fn give_back(self: &Arc<Self>, tenure: &Arc<Tenure>, first: usize) {
-        let route = self.route();
-        self.with(|state| state.give_back(tenure, first, &route));
-    }
-
-    /// Gives back everything. Unless the caller will wait for the answer, its runtime may be
-    /// about to stop, so the requests go from dlock's thread.
-    pub(crate) fn leave(self: &Arc<Self>, tenure: &Arc<Tenure>, awaited: bool) -> Errand {
-        let route = if awaited { self.route() } else { Route::KEEPER };
-        self.errand(|state| {
-            state.give_back(tenure, 0, &route);
-            state.close(tenure);
-        })
-    }
-
-    /// Ends `tenure` if one of its leases has lapsed by `now`.
-    #[inline]
-    pub(crate) fn verify(self: &Arc<Self>, tenure: &Tenure, now: Moment) {
-        if now >= tenure.safe_until() && !tenure.signal.is_raised() {
-            self.with(|state| state.verify(tenure));
-        }
-    }
-
-    /// The earliest that a lease of `tenure` ends, if no renewal succeeds from now on.
-    pub(crate) fn lease_end(self: &Arc<Self>, tenure: &Tenure) -> Moment {
-        self.with(|state| state.verify(tenure));
-        tenure.safe_until()
-    }
-
-    /// Stops renewing `tenure`. Its claims stay until it leaves or they expire.
-    pub(crate) fn forfeit(self: &Arc<Self>, tenure: &Tenure, loss: Loss) {
-        self.with(|state| tenure.claims().into_iter().for_each(|claim| state.lose(claim, loss)));
-    }
-
-    /// Has the store keep the claim in `slot` until `until`, even once it is given back.
-    pub(crate) fn keep(self: &Arc<Self>, tenure: &Tenure, slot: usize, until: Moment) {
-        self.with(|state| state.keep(tenure, slot, until));
-    }
-
-    /// Refuses the waiting and future calls that `admission` leaves out.
-    pub(crate) fn admit_only(self: &Arc<Self>, admission: Admission) {
-        self.with(|state| state.admit_only(admission));
-    }
-
-    /// Stops renewing everything.
-    pub(crate) fn forfeit_all(self: &Arc<Self>) {
-        self.with(|state| {
-            state.serials().into_iter().for_each(|at| state.lose(at, Loss::Shutdown))
+        ask: Ask,
+        site: &'static Site,
+        is_leader: bool,
+    ) -> Arc<Call> {
+        let id = self.last_call.fetch_add(1, Relaxed);
+        let call = Arc::new(Call::new(id, site, ask.terms.ttl, is_leader));
+        self.step(&self.callers_route(), |state| {
+            state.calls.insert(id, Arc::clone(&call));
+            state.client.ask(id, ask);
         });
+        call
     }
 
-    /// After [`admit_only`](Self::admit_only), waits until every call has left.
-    pub(crate) async fn calls_ended(&self) {
+    /// Changes the client. Any requests that follow go from dlock's thread.
+    pub(crate) fn with<R>(self: &Arc<Self>, event: impl FnOnce(&mut Client) -> R) -> R {
+        self.step(&Route::BACKGROUND, |state| event(&mut state.client))
+    }
+
+    /// As [`with`](Self::with), for a caller that keeps its runtime going until it has the answer.
+    pub(crate) fn awaiting(self: &Arc<Self>, event: impl FnOnce(&mut Client)) {
+        self.step(&self.callers_route(), |state| event(&mut state.client));
+    }
+
+    /// Waits until every call has left or been refused.
+    pub(crate) async fn calls_ended(self: &Arc<Self>) {
         loop {
-            let changed = self.drained.notified();
-            if !self.has_calls() {
+            let changed = self.idle.notified();
+            self.state.lock().is_stopping = true;
+            if !self.with(|client| client.has_active_calls()) {
                 return;
             }
             changed.await;
         }
     }
 
-    pub(crate) fn has_calls(&self) -> bool {
-        self.state.lock().tenures > 0
-    }
-
-    fn errand(self: &Arc<Self>, change: impl FnOnce(&mut State)) -> Errand {
-        Errand::new(self, self.with(|state| state.offering(change)))
-    }
-
-    fn route(&self) -> Route {
+    /// Runs `work` on dlock's thread, for at most `limit`. An inline store is asked in place,
+    /// because a caller's paused clock would jump ahead while it waited for another thread.
+    pub(crate) async fn run<T: Send + 'static>(
+        &self,
+        limit: Duration,
+        work: impl Future<Output = Result<T, StoreError>> + Send + 'static,
+    ) -> Result<T, StoreError> {
+        background()?;
         match self.profile.placement {
-            Placement::Caller => Route::current(),
-            Placement::Keeper | Placement::Inline => Route::KEEPER,
+            Placement::Inline => work.await,
+            _ => in_background(limit, work).await,
         }
     }
 
-    /// Changes the state, and then, with its mutex free, wakes and starts what the change asked.
-    fn with<R>(self: &Arc<Self>, change: impl FnOnce(&mut State) -> R) -> R {
-        let now = Moment::now();
-        let mut state = self.state.lock();
-        state.now = state.now.max(now);
-        let result = change(&mut state);
-        let inline = state.take_inline();
-        let drained = state.admission != Admission::All && state.tenures == 0;
-        let (effects, now) = (mem::take(&mut state.effects), state.now);
-        drop(state);
+    /// The caller's runtime, or dlock's if there is none.
+    pub(crate) fn runtime(&self) -> Handle {
+        Handle::try_current().unwrap_or_else(|_| self.background.clone())
+    }
 
-        effects.lost.iter().for_each(|tenure| tenure.signal.wake());
-        effects.wakers.into_iter().for_each(|waker| shielded(|| waker.wake()));
-        effects.spawns.into_iter().for_each(|post| worker::spawn(self, post));
-        if effects.alarm {
+    fn callers_route(&self) -> Route {
+        let is_callers = self.profile.placement == Placement::Caller;
+        Route(is_callers.then(Handle::try_current).and_then(Result::ok))
+    }
+
+    /// Applies `event`, and carries out what follows from it. New requests go by `route`.
+    fn step<R>(self: &Arc<Self>, route: &Route, event: impl FnOnce(&mut State) -> R) -> R {
+        let mut guard = self.state.lock();
+        let (state, now) = (&mut *guard, Moment::now());
+        let was_active = state.client.has_active_calls();
+        state.client.claims().set_time(now);
+        let result = event(state);
+
+        let (mut told, mut renewals) = (SmallVec::<[Arc<Call>; 4]>::new(), Vec::new());
+        while let Some((id, news)) = state.client.next_news() {
+            let is_last = matches!(news, News::Refused(_) | News::Left);
+            let call =
+                if is_last { state.calls.remove(&id) } else { state.calls.get(&id).cloned() };
+            let Some(call) = call else { continue };
+            if let (News::Renewed(_, ok), true) = (&news, cfg!(feature = "metrics")) {
+                renewals.push((call.site, Measure::Renewed(*ok)));
+            }
+            call.hear(news, &mut state.client, &self.name);
+            told.push(call);
+        }
+        client::shrink(&mut state.calls);
+        while let Some(due) = state.client.claims().next_due() {
+            state.lanes.push(self.store.partition(&due.key), &due, route, now);
+        }
+        let alarm = state.client.claims().alarm();
+        if alarm < state.alarm {
+            state.alarm = alarm;
             self.alarm.notify_one();
         }
-        if drained {
-            shielded(|| self.drained.notify_waiters());
+        let is_idle = state.is_stopping && was_active && !state.client.has_active_calls();
+        let (inline, summons) =
+            (state.lanes.inline_batch(&mut state.client), state.lanes.summons());
+        drop(guard);
+
+        // What follows runs the program's code, which may block, panic or call dlock.
+        told.into_iter().for_each(|call| shielded(move || call.wake()));
+        summons.into_iter().for_each(|summons| worker::summon(self, summons));
+        if is_idle {
+            shielded(|| self.idle.notify_waiters());
         }
-        if !effects.renewals.is_empty() {
-            count(effects.renewals);
+        if !renewals.is_empty() {
+            let record = || renewals.into_iter().for_each(|(site, renewal)| site.record(renewal));
+            if is_background() { report(record) } else { record() }
         }
         if !inline.is_empty() {
-            trip::apply_inline(self, &inline, now);
+            worker::apply_inline(self, &inline, now);
         }
         result
     }
+
+    /// The driver's task on dlock's thread, which gives the client its ticks.
+    async fn keep_time(self: Arc<Self>) {
+        while let Some(alarm) = self.step(&Route::BACKGROUND, State::tick) {
+            let pause = alarm.since(Moment::now());
+            if pause.is_zero() {
+                tokio::task::yield_now().await;
+            } else if alarm == Moment::NEVER {
+                self.alarm.notified().await;
+            } else {
+                // tokio's clock stands still during a suspend, so no sleep is long.
+                _ = timeout(pause.min(REPEAT), self.alarm.notified()).await;
+            }
+        }
+    }
 }
 
-/// Records how renewals went, though never on the thread that has more of them to send.
-fn count(renewals: Vec<(&'static Site, bool)>) {
-    let record = || renewals.into_iter().for_each(|(site, ok)| site.meters().renewed(ok));
-    if keeper::is_current() { report::later(record) } else { record() }
+impl State {
+    /// Returns when to come back, or `None` once the driver has ended.
+    fn tick(&mut self) -> Option<Moment> {
+        let claims = self.client.claims();
+        claims.tick();
+        self.alarm = claims.alarm();
+        let is_over = |retired| claims.is_empty() || claims.now() >= retired + LINGER;
+        if self.retired.is_some_and(is_over) && claims.time_to_keep().is_zero() {
+            self.lanes.close_all();
+            return None;
+        }
+        Some(self.alarm)
+    }
+}
+
+fn background() -> Result<&'static Handle, StoreError> {
+    if process::is_fork() {
+        return Err(StoreError::config(process::FORKED));
+    }
+    background::runtime().map_err(StoreError::unavailable)
+}
+
+/// Runs `work` on dlock's thread for at most `limit`, or until this future is dropped.
+async fn in_background<T: Send + 'static>(
+    limit: Duration,
+    work: impl Future<Output = Result<T, StoreError>> + Send + 'static,
+) -> Result<T, StoreError> {
+    let mut task = Task(background()?.spawn(async move { timeout(limit, work).await }));
+    let outcome = (&mut task.0).await.map_err(StoreError::unavailable)?;
+    outcome.map_err(|_| StoreError::timed_out(limit))?
 }

@@ -1,89 +1,144 @@
-//! Who makes a trip: a lane's own task, or the caller while the lane is quiet.
+//! A task that takes one lane's batches to the store, over a link of its own.
 
-use std::{future::poll_fn, sync::Arc, task::Context};
+use std::{future::poll_fn, panic::AssertUnwindSafe, sync::Arc};
 
-use futures_util::future::BoxFuture;
-use tokio::runtime::Handle;
+use futures_util::FutureExt;
+use tokio::time::timeout;
+use tracing::{info, warn};
 
 use super::{
-    Driver, Tenure,
-    lane::{Load, Post},
-    trip::Trip,
+    Driver,
+    lanes::{LaneId, Route, Summons},
 };
-use crate::process;
+use crate::{
+    background::{process, report},
+    store::{Answer, Link, Moment, Request, StoreError},
+};
 
 struct Worker {
     driver: Arc<Driver>,
-    post: Post,
-    /// Whether it ended by itself, rather than with its runtime.
-    done: bool,
+    lane: LaneId,
+    route: Route,
+    /// `None` until a batch has got through, and after one has failed.
+    link: Option<Box<dyn Link>>,
+    /// The batch in flight, and when it was built.
+    batch: (Vec<Request>, Moment),
+    /// Whether it has ended by itself, rather than with its runtime.
+    is_done: bool,
 }
 
-pub(super) fn spawn(driver: &Arc<Driver>, post: Post) {
-    let runtime = post.route.0.clone();
-    let worker = Worker { driver: Arc::clone(driver), post, done: false };
-    runtime.as_ref().unwrap_or(driver.keeper).spawn(worker.run());
+pub(super) fn summon(driver: &Arc<Driver>, summons: Summons) {
+    match summons {
+        Summons::Wake(waker) => waker.wake(),
+        Summons::Spawn(lane, route) => {
+            let runtime = route.0.as_ref().unwrap_or(driver.background).clone();
+            let (driver, batch) = (Arc::clone(driver), Default::default());
+            runtime.spawn(Worker { driver, lane, route, link: None, batch, is_done: false }.run());
+        }
+    }
 }
 
 impl Worker {
     async fn run(mut self) {
-        let Self { driver, post, done } = &mut self;
-        while let Some(load) =
-            poll_fn(|cx| driver.with(|state| state.next_load(post, cx.waker()))).await
-        {
-            let wakes_many = load.batch.len() > 1;
-            Trip::new(driver, load).run().await;
-            if wakes_many {
-                // Their next requests then share a batch, rather than trickle out.
+        let usual = self.driver.profile.timeout;
+        let mut limit = usual;
+        while let Some(batch) = self.next_batch().await {
+            self.batch = batch;
+            let outcome = timeout(limit, self.exchange()).await;
+            let outcome = outcome.map_err(|_| StoreError::timed_out(limit));
+            // An overloaded store may need longer than usual to connect, and would then never be
+            // reached. The limit doubles twice and starts over, so a dead link is given up soon.
+            limit = if outcome.is_err() && limit < usual * 4 { limit * 2 } else { usual };
+            let (batch, sent) = std::mem::take(&mut self.batch);
+            self.driver.step(&self.route, |state| {
+                answered(&self.driver, state, &batch, outcome.and_then(|it| it), sent);
+                if batch.len() == 1 {
+                    state.lanes.expect_worker(self.lane);
+                }
+            });
+            if batch.len() > 1 {
+                // The callers' next requests then share a batch, rather than trickle out.
                 tokio::task::yield_now().await;
             }
         }
-        *done = true;
+        self.is_done = true;
+    }
+
+    async fn next_batch(&mut self) -> Option<(Vec<Request>, Moment)> {
+        let (Self { driver, lane, route, .. }, has_link) = (&*self, self.link.is_some());
+        poll_fn(|cx| {
+            driver.step(route, |super::State { lanes, client, .. }| {
+                let batch = lanes.next_batch(*lane, client, cx.waker(), has_link);
+                batch.map(|batch| Some((batch?, client.claims().now())))
+            })
+        })
+        .await
+    }
+
+    async fn exchange(&mut self) -> Result<Vec<Answer>, StoreError> {
+        let Self { driver, link, batch: (batch, _), .. } = self;
+        // A link that fails after a rest was most likely closed meanwhile, so a new one is tried.
+        if let Some(mut used) = link.take() {
+            if let Ok(answers) = apply(&mut *used, batch).await {
+                *link = Some(used);
+                return Ok(answers);
+            }
+            driver.with(|client| client.claims().resending(batch));
+        }
+        let mut fresh = driver.store.link();
+        let answers = apply(&mut *fresh, batch).await?;
+        *link = Some(fresh);
+        Ok(answers)
     }
 }
 
 impl Drop for Worker {
     fn drop(&mut self) {
-        if !self.done && !process::is_fork() {
-            self.driver.with(|state| state.close_lane(self.post.lane));
-        }
-    }
-}
-
-/// A trip that the caller polls itself, which saves two task switches. If the caller stops waiting
-/// it goes on as a task, so the request is never torn.
-#[derive(Default)]
-pub(crate) struct Errand(Option<(BoxFuture<'static, ()>, Handle)>);
-
-impl Errand {
-    pub(super) fn new(driver: &Arc<Driver>, load: Option<Load>) -> Self {
-        Self(load.map(|load| {
-            let runtime = load.route.0.as_ref().unwrap_or(driver.keeper).clone();
-            (Box::pin(Trip::new(driver, load).run()) as _, runtime)
-        }))
-    }
-
-    /// The caller must look at `tenure` next, which also has it woken again.
-    pub(super) fn poll(&mut self, tenure: &Tenure, cx: &mut Context<'_>) {
-        let Some((trip, runtime)) = &mut self.0 else { return };
-        // The trip's socket and timer belong to a runtime that the caller may have left, and that
-        // may have stopped since.
-        if !Handle::try_current().is_ok_and(|current| current.id() == runtime.id()) {
-            *self = Self::default();
+        if self.is_done || process::is_fork() {
             return;
         }
-        tenure.waker.take();
-        if trip.as_mut().poll(cx).is_ready() {
-            self.0 = None;
-        }
+        let stopped = StoreError::unavailable("the runtime that sent the request has stopped");
+        self.driver.step(&Route::BACKGROUND, |state| {
+            state.lanes.close(self.lane);
+            if let (batch @ [_, ..], sent) = (&self.batch.0[..], self.batch.1) {
+                answered(&self.driver, state, batch, Err(stopped), sent);
+            }
+        });
     }
 }
 
-impl Drop for Errand {
-    #[inline]
-    fn drop(&mut self) {
-        if let Some((trip, runtime)) = self.0.take() {
-            runtime.spawn(trip);
-        }
+pub(super) fn apply_inline(driver: &Arc<Driver>, batch: &[Request], sent: Moment) {
+    let outcome = apply(&mut *driver.store.link(), batch).now_or_never();
+    let outcome = outcome.unwrap_or_else(|| Err(StoreError::permanent("an inline store waited")));
+    driver.step(&Route::BACKGROUND, |state| answered(driver, state, batch, outcome, sent));
+}
+
+async fn apply(link: &mut dyn Link, batch: &[Request]) -> Result<Vec<Answer>, StoreError> {
+    let applied = AssertUnwindSafe(link.apply(batch)).catch_unwind().await;
+    let answers = applied.map_err(|_| StoreError::unavailable("the store's client panicked"))??;
+    if answers.len() != batch.len() {
+        return Err(StoreError::unavailable("the store did not answer each request once"));
+    }
+    Ok(answers)
+}
+
+/// Gives the client the outcome of a batch, and logs the start or end of an outage.
+fn answered(
+    driver: &Driver,
+    state: &mut super::State,
+    batch: &[Request],
+    outcome: Result<Vec<Answer>, StoreError>,
+    sent: Moment,
+) {
+    let claims = state.client.claims();
+    let was_down = claims.outage().is_some();
+    let answers = outcome.unwrap_or_else(|error| vec![Answer::Failed(error); batch.len()]);
+    claims.answered(batch, answers, sent);
+    if was_down != claims.outage().is_some() {
+        let (backend, outage) = (driver.name.to_string(), claims.outage().cloned());
+        report(move || match outage {
+            Some(error) => warn!(target: "dlock", backend, "store failed: {error}"),
+            None => info!(target: "dlock", backend, "store answers again"),
+        });
     }
 }

@@ -8,7 +8,11 @@ mod redis;
 #[cfg(any(feature = "postgres", feature = "mysql", feature = "sqlite"))]
 pub(crate) mod sql;
 
-use crate::{Lease, LockError, Loss, Mode, lease::hold::Part};
+use crate::{
+    error::{LockError, Loss, error},
+    lease::{Lease, hold::Part},
+    store::Mode,
+};
 
 /// The version of a stored fence.
 const FORMAT: i64 = 1;
@@ -25,19 +29,19 @@ impl Lease {
         } else {
             return Ok(());
         };
-        Err(LockError::config(self.key(), self.backend(), reason).following_a_body())
+        Err(self.0.subject(0).config(reason).following_a_body())
     }
 
     /// Judges the fence of the key at `part`, as it stood after an attempt to raise it.
     fn judge_fence(&self, part: usize, format: i64, token: u64) -> Result<(), LockError> {
-        let part = &self.0.parts[part];
+        let (subject, part) = (self.0.subject(part), &self.0.parts[part]);
         let (key, backend) = (part.key.as_str(), self.backend());
         if format != FORMAT {
             let reason = format!(
                 "its fence is in format {format} and this version of dlock knows format {FORMAT}; \
                  upgrade dlock"
             );
-            return Err(LockError::config(key, backend, reason).following_a_body());
+            return Err(subject.config(reason).following_a_body());
         }
         if token <= part.token() {
             return Ok(());
@@ -49,6 +53,6 @@ impl Lease {
                  that backend's holders and delete the fences",
             );
         }
-        Err(LockError::Lost { key: key.into(), backend: backend.into(), reason: Loss::Fenced })
+        Err(error!(subject, Lost, reason: Loss::Fenced))
     }
 }

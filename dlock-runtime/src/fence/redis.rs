@@ -9,7 +9,7 @@ use redis::{
 };
 
 use super::FORMAT;
-use crate::{Lease, LockError};
+use crate::{error::LockError, lease::Lease};
 
 static SCRIPT: Lazy<Script> = Lazy::new(|| Script::new(include_str!("redis.lua")));
 
@@ -46,7 +46,7 @@ impl Lease {
         commands: &Pipeline,
     ) -> Result<RedisResult<T>, LockError> {
         self.check_fenceable()?;
-        let config = |reason: String| LockError::config(self.key(), self.backend(), reason);
+        let config = |reason: String| self.0.subject(0).config(reason);
         let (namespace, mut call) = (self.0.backend.registry.namespace(), SCRIPT.prepare_invoke());
         call.arg(FORMAT).arg(self.0.parts.len());
         for part in &self.0.parts {

@@ -1,92 +1,49 @@
 //! Keeps apart the calls that are nested in one body on one key.
-//!
-//! Nearly every gate only ever sees one call at a time, so passing it is one atomic operation, and
-//! what waiters need is made when the first has to wait.
 
-use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
-
-use futures_util::future::Either;
-use once_cell::race::OnceBox;
-use tokio::sync::{Notify, RwLock};
-
-/// One waiter in [`Gate::state`]. The bits below count the shares that are taken.
-const WAITER: u64 = 1 << 32;
+use tokio::sync::{Semaphore, SemaphorePermit};
 
 /// How much of a gate a call takes.
 #[derive(Clone, Copy)]
 #[repr(u32)]
 pub(crate) enum Share {
     Reader = 1,
-    Whole = u32::MAX,
+    Whole = 1 << 28,
 }
 
 /// A read/write lock that admits in order of arrival, and that any thread may leave.
-#[derive(Default)]
-pub(crate) struct Gate {
-    state: AtomicU64,
-    queue: OnceBox<Queue>,
-}
+pub(crate) struct Gate(Semaphore);
 
-#[derive(Default)]
-struct Queue {
-    /// Held by those whose turn it is: a writer, or readers. A reader that is not being polled
-    /// therefore holds up no other.
-    turn: RwLock<()>,
-    left: Notify,
+impl Default for Gate {
+    fn default() -> Self {
+        Self(Semaphore::const_new(Share::Whole as usize))
+    }
 }
 
 impl Gate {
     /// Enters if there is room and nobody waits.
-    #[inline]
     pub(crate) fn try_enter(&self, share: Share) -> bool {
-        self.take(share, |state| state)
+        self.0.try_acquire_many(share as u32).map(SemaphorePermit::forget).is_ok()
     }
 
     /// Enters after those who already wait. Cancelling it takes nothing.
     pub(crate) async fn enter(&self, share: Share) {
-        struct Waiting<'a>(&'a AtomicU64);
-
-        impl Drop for Waiting<'_> {
-            fn drop(&mut self) {
-                self.0.fetch_sub(WAITER, SeqCst);
-            }
-        }
-
-        let queue = self.queue.get_or_init(Box::default);
-        self.state.fetch_add(WAITER, SeqCst);
-        let _waiting = Waiting(&self.state);
-        let _turn = match share {
-            Share::Reader => Either::Left(queue.turn.read().await),
-            Share::Whole => Either::Right(queue.turn.write().await),
-        };
-        loop {
-            let left = queue.left.notified();
-            if self.take(share, |state| state % WAITER) {
-                return;
-            }
-            left.await;
-        }
+        _ = self.0.acquire_many(share as u32).await.map(SemaphorePermit::forget);
     }
 
-    #[inline]
     pub(crate) fn leave(&self, share: Share) {
-        if self.state.fetch_sub(share as u64, SeqCst) >= WAITER {
-            self.queue.get().inspect(|queue| queue.left.notify_waiters());
-        }
-    }
-
-    /// `in_the_way` picks the part of the state that must leave room.
-    #[inline]
-    fn take(&self, share: Share, in_the_way: impl Fn(u64) -> u64) -> bool {
-        let share = share as u64;
-        let add = |state| (in_the_way(state) + share < WAITER).then(|| state + share);
-        self.state.fetch_update(SeqCst, SeqCst, add).is_ok()
+        self.0.add_permits(share as usize);
     }
 }
 
 #[cfg(test)]
 mod tests {
-    use std::{pin::pin, sync::Arc};
+    use std::{
+        pin::pin,
+        sync::{
+            Arc,
+            atomic::{AtomicU64, Ordering::SeqCst},
+        },
+    };
 
     use futures_util::poll;
     use tokio::task::JoinSet;
@@ -138,7 +95,9 @@ mod tests {
                     if !gate.try_enter(share) {
                         gate.enter(share).await;
                     }
-                    assert!(inside.fetch_add(share as u64, SeqCst) + (share as u64) < WAITER);
+                    assert!(
+                        inside.fetch_add(share as u64, SeqCst) + (share as u64) <= Whole as u64
+                    );
                     tokio::task::yield_now().await;
                     inside.fetch_sub(share as u64, SeqCst);
                     gate.leave(share);
@@ -148,6 +107,6 @@ mod tests {
         let tasks: JoinSet<_> = [Whole, Reader].repeat(4).into_iter().map(task).collect();
         let limit = std::time::Duration::from_secs(60);
         tokio::time::timeout(limit, tasks.join_all()).await.expect("every task gets its turns");
-        assert_eq!(shared.0.state.load(SeqCst), 0);
+        assert!(shared.0.try_enter(Whole));
     }
 }

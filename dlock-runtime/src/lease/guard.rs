@@ -3,20 +3,23 @@
 use std::{
     fmt,
     pin::{Pin, pin},
-    time::Duration,
 };
 
 use futures_util::future::OptionFuture;
-use tokio::time::{Instant, sleep_until};
 use tracing::Span;
-use triomphe::{Arc, UniqueArc};
+use triomphe::UniqueArc;
 
 use super::{
     Lease,
     hold::Hold,
     watch::{Role, Watched, watch},
 };
-use crate::{LockError, Loss, keeper::Task, observe::Outcome, store::Moment};
+use crate::{
+    driver::Call,
+    error::LockError,
+    site::{Measure, Outcome},
+    store::Moment,
+};
 
 /// A held lock, for code that can't be a closure. It is renewed until released or dropped.
 ///
@@ -44,36 +47,15 @@ pub struct Guard {
     lease: Lease,
     /// When it was granted, until that is recorded. A re-entry is not measured.
     granted: Option<Moment>,
-    extras: Option<Box<Extras>>,
-}
-
-/// What most guards do without.
-struct Extras {
-    /// When `min_hold` is over.
-    keep_until: Option<Instant>,
-    span: Span,
-    _limits: Option<Task>,
-}
-
-/// The time limits of a hold, counted from its grant.
-#[derive(Clone, Copy, Default, PartialEq)]
-pub(crate) struct Limits {
-    pub(crate) min_hold: Option<Duration>,
-    pub(crate) max_hold: Option<Duration>,
-    /// The one `ttl` of `renew = false`.
-    pub(crate) fixed: Option<Duration>,
+    /// Boxed, since most programs don't record it.
+    span: Option<Box<Span>>,
 }
 
 impl Guard {
     #[inline]
-    pub(crate) fn new(hold: UniqueArc<Hold>, limits: Limits, granted: Option<Moment>) -> Self {
-        let span = granted.map_or_else(Span::none, |_| span(&hold));
-        let (hold, extras) = if span.is_none() && limits == Limits::default() {
-            (hold.shareable(), None)
-        } else {
-            Extras::add(hold, limits, span)
-        };
-        Self { lease: Lease(hold), granted, extras }
+    pub(crate) fn new(hold: UniqueArc<Hold>, granted: Option<Moment>) -> Self {
+        let span = granted.map(|_| span(&hold)).filter(|span| !span.is_none()).map(Box::new);
+        Self { lease: Lease(hold.shareable()), granted, span }
     }
 
     /// The lease.
@@ -117,50 +99,37 @@ impl Guard {
 
     /// Runs `body` under the lease without releasing. The caller drops it before the guard.
     pub(crate) fn watch<'a, F: Future>(&'a self, body: Pin<&'a mut F>) -> Watched<'a, F> {
-        watch(&self.lease.0, body, Role::Body, self.extras.as_ref().map(|extras| &extras.span))
+        watch(&self.lease.0, body, Role::Body, self.span.as_deref())
     }
 
     /// Releases, after a body that succeeded or not, or that ended with an error of dlock's.
     #[inline]
     pub(crate) fn finish(mut self, verdict: Result<bool, &LockError>) -> impl Future + use<> {
-        let hold = &mut self.lease.0;
-        let keep_until = self.extras.as_ref().and_then(|extras| extras.keep_until);
-        if let (Ok(true), Some(until)) = (verdict, keep_until) {
-            hold.keep(until.saturating_duration_since(Instant::now()));
+        let hold = &self.lease.0;
+        let call = hold.call().cloned();
+        if let (Ok(true), Some(left)) =
+            (verdict, call.as_ref().and_then(|it| it.deadline.min_hold_left()))
+        {
+            let until = Moment::now() + left;
+            (0..hold.parts.len()).for_each(|part| hold.keep(part, until));
         }
-        let errand = match Arc::get_mut(hold) {
-            Some(hold) => hold.end_alone(),
-            None => hold.end(true),
-        };
-        let left = hold.claims().cloned().map(|tenure| tenure.left(errand));
+        Hold::end(hold, true);
         self.record(verdict.map_or_else(Outcome::of, |_| Outcome::Released));
-        OptionFuture::from(left)
+        OptionFuture::from(call.map(Call::left))
+    }
+
+    /// Whether `other` is the only handle to the lease besides this guard's, so that nothing else
+    /// can run under it.
+    #[cfg(any(feature = "postgres", feature = "mysql"))]
+    pub(crate) fn is_alone_with(&self, other: &triomphe::Arc<Hold>) -> bool {
+        triomphe::Arc::ptr_eq(other, &self.lease.0) && triomphe::Arc::count(other) == 2
     }
 
     fn record(&mut self, outcome: Outcome) {
         if let Some(granted) = self.granted.take() {
-            let meters = self.lease.0.site.meters();
-            meters.held(Moment::now().since(granted));
-            meters.ended(outcome);
+            self.lease.0.site.record(Measure::Held(Moment::now().since(granted)));
+            self.lease.0.site.record(Measure::Ended(outcome));
         }
-    }
-}
-
-impl Extras {
-    fn add(
-        mut hold: UniqueArc<Hold>,
-        limits: Limits,
-        span: Span,
-    ) -> (Arc<Hold>, Option<Box<Self>>) {
-        let mut ends = Vec::new();
-        ends.extend(limits.max_hold.map(|span| (span, Loss::MaxHold)));
-        ends.extend(limits.fixed.map(|span| (span, Loss::NotRenewed)));
-        ends.sort_by_key(|(span, _)| *span);
-        hold.limit = ends.first().map(|&(span, loss)| Box::new((Moment::now() + span, loss)));
-        let hold = hold.shareable();
-        let keep_until = limits.min_hold.map(|span| Instant::now() + span);
-        let _limits = (!ends.is_empty()).then(|| time_out(&hold, ends));
-        (hold, Some(Box::new(Self { keep_until, span, _limits })))
     }
 }
 
@@ -170,22 +139,11 @@ fn span(hold: &Hold) -> Span {
     tracing::debug_span!(target: "dlock", "dlock.hold", ?key, backend, token)
 }
 
-/// Ends `hold` at each of its limits, on the caller's clock so that paused time works.
-fn time_out(hold: &Arc<Hold>, ends: Vec<(Duration, Loss)>) -> Task {
-    let (start, hold) = (Instant::now(), Arc::clone(hold));
-    Task(hold.backend.runtime().spawn(async move {
-        for (span, loss) in ends {
-            sleep_until(start + span).await;
-            hold.time_out(loss);
-        }
-    }))
-}
-
 impl Drop for Guard {
     fn drop(&mut self) {
         let hold = &self.lease.0;
         if !hold.has_ended() {
-            hold.end(false);
+            Hold::end(hold, false);
             self.record(Outcome::Dropped);
         }
     }

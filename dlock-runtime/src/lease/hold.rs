@@ -6,25 +6,29 @@
 
 use std::{
     iter,
-    pin::Pin,
-    ptr,
     sync::{
         Arc,
         atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering::SeqCst},
     },
-    time::Duration,
 };
 
-use futures_util::future::{OptionFuture, select_all};
+use futures_util::{
+    FutureExt,
+    future::{BoxFuture, OptionFuture, select_all},
+};
 use smallvec::SmallVec;
-use tokio::sync::futures::Notified;
+use tokio::sync::Notify;
 
-use super::gate::{Gate, Share};
+use super::{
+    OnLost,
+    gate::{Gate, Share},
+};
 use crate::{
-    Backend, LockError, Loss, OnLost,
-    driver::{Errand, Tenure},
-    process,
-    signal::{Ending, Signal},
+    background::{process, shielded},
+    client::Client,
+    driver::{Call, Ending},
+    error::{LockError, Loss, Subject, error},
+    registry::Backend,
     site::Site,
     store::{Key, Mode, Moment},
 };
@@ -41,15 +45,14 @@ pub(crate) struct Hold {
     pub(crate) transaction: bool,
     /// One per key, in order.
     pub(crate) parts: SmallVec<[Part; 1]>,
-    /// `None` if every key was re-entered.
-    pub(crate) tenure: Option<Arc<Tenure>>,
+    /// Its claims and its deadline. `None` if it has re-entered every key and has no limits.
+    pub(crate) call: Option<Arc<Call>>,
     /// The innermost hold around this call.
     pub(crate) parent: Option<triomphe::Arc<Hold>>,
     /// The depths of the holds that its re-entered keys come from.
     pub(crate) sources: SmallVec<[u32; 4]>,
-    /// The first of its own time limits. Boxed, since few have one.
-    pub(crate) limit: Option<Box<(Moment, Loss)>>,
-    pub(crate) signal: Signal,
+    /// Wakes its helpers when it has ended.
+    pub(crate) released: Notify,
     /// Whether anything in its body has asked to hear of a shutdown.
     pub(crate) heeds_shutdown: AtomicBool,
     /// Counts the polls of its helpers and nested calls that are in progress, on any thread. Its
@@ -68,7 +71,7 @@ pub(crate) struct Part {
 pub(crate) enum Origin {
     /// Not taken yet, or never, under the optimistic strategy.
     None,
-    /// This slot of the tenure.
+    /// The key at this index of the call.
     Claim(u32),
     Gate(Entry),
 }
@@ -128,12 +131,6 @@ impl Hold {
         }
     }
 
-    /// Whether all the keys that it re-entered come from `outer`.
-    #[inline]
-    pub(crate) fn relies_only_on(&self, outer: Option<&Self>) -> bool {
-        self.sources().all(|source| outer.is_some_and(|outer| ptr::eq(source, outer)))
-    }
-
     /// Fails if a lease that it re-entered has ended.
     pub(crate) fn check_sources(&self) -> Result<(), LockError> {
         self.sources().try_for_each(Self::check)
@@ -147,25 +144,19 @@ impl Hold {
 
     #[inline]
     pub(crate) fn ending_by(&self, now: Moment) -> Option<Ending> {
-        let cancelled = self.backend.registry.cancelled();
         if process::is_fork() {
             return Some(Loss::Forked.into());
         }
-        if self.is_sound(now) && !cancelled.is_raised() {
-            return None;
-        }
-        Ending::prefer(self.ending_at(now), cancelled.get())
+        if self.is_sound(now) { None } else { self.find_ending(now) }
     }
 
     /// The earliest that it could run out.
     pub(crate) fn lease_end(&self) -> Moment {
-        let claims = self.claims().map(|tenure| self.backend.driver().lease_end(tenure));
-        let sources = self.sources().map(Self::lease_end);
-        claims
-            .into_iter()
-            .chain(sources)
-            .chain(self.limit.as_deref().map(|(limit, _)| *limit))
-            .fold(Moment::NEVER, Ord::min)
+        let own = self.call().map(|call| {
+            call.deadline.follow_lease(self.backend.driver().with(|it| it.lease_end(call.id)));
+            call.deadline.safe_until()
+        });
+        self.sources().map(Self::lease_end).chain(own).fold(Moment::NEVER, Ord::min)
     }
 
     #[inline]
@@ -173,54 +164,44 @@ impl Hold {
         self.ending().map_or(Ok(()), |ending| Err(self.error(&ending)))
     }
 
+    /// Its key at `part`, for an error.
+    pub(crate) fn subject(&self, part: usize) -> Subject<'_> {
+        self.backend.subject(&self.parts[part].key)
+    }
+
+    #[cold]
     pub(crate) fn error(&self, ending: &Ending) -> LockError {
-        let key = ending.key.as_ref().unwrap_or(&self.parts[0].key).to_string();
-        LockError::Lost { key, backend: self.backend.name().to_owned(), reason: ending.loss }
+        let key = ending.key.as_ref().unwrap_or(&self.parts[0].key);
+        error!(self.backend.subject(key), Lost, reason: ending.loss)
     }
 
     /// Completes at an ending that `counts`.
     pub(crate) async fn ended(&self, counts: impl Fn(&Ending) -> bool) -> LockError {
         loop {
-            let (cancelled, own) = (self.backend.registry.cancelled(), &self.signal);
-            let claimed = self.tenure.as_ref().map(|tenure| tenure.signal.changed());
-            let mut inherited = Vec::new();
-            self.sources().for_each(|source| source.listen(&mut inherited));
-            let inherited = (!inherited.is_empty()).then(|| select_all(inherited));
-            // Every branch listens from before the look at the lease.
-            tokio::select! {
-                biased;
-                () = cancelled.changed() => {}
-                () = own.changed() => {}
-                Some(()) = OptionFuture::from(claimed) => {}
-                Some(_) = OptionFuture::from(inherited) => {}
-                Some(ending) = async { self.ending().filter(&counts) } => return self.error(&ending),
+            let changed = self.changed();
+            match self.ending().filter(&counts) {
+                Some(ending) => return self.error(&ending),
+                None => changed.await,
             }
         }
     }
 
-    /// Ends the lease at one of its own time limits.
-    pub(crate) fn time_out(&self, loss: Loss) {
-        self.signal.raise(loss);
-        if let Some(tenure) = self.claims() {
-            self.backend.driver().forfeit(tenure, loss);
+    /// Ends the lease, and stops renewing it.
+    pub(crate) fn forfeit(&self, loss: Loss) {
+        if let Some(call) = self.call() {
+            self.backend.driver().with(|client| client.forfeit(call.id, loss));
         }
     }
 
-    /// Stops an optimistic attempt, so that its body runs again under claims.
-    pub(crate) fn demand_claims(&self) {
-        self.signal.raise(Loss::Released);
-    }
-
-    /// Whether [`demand_claims`](Self::demand_claims) has stopped it.
-    #[cfg(any(feature = "postgres", feature = "mysql"))]
-    pub(crate) fn needs_claims(&self) -> bool {
-        self.signal.get().is_some_and(|ending| ending.loss == Loss::Released)
-    }
-
-    /// Has every key stay taken for `span` from now, whoever claimed it.
-    pub(crate) fn keep(&self, span: Duration) {
-        let until = Moment::now() + span;
-        (0..self.parts.len()).for_each(|part| self.keep_part(part, until));
+    /// Has the key at `part` stay taken until `until`, whoever claimed it.
+    pub(crate) fn keep(&self, part: usize, until: Moment) {
+        match (self.parts[part].origin, self.call()) {
+            (Origin::Claim(index), Some(call)) => {
+                self.backend.driver().with(|client| client.keep(call.id, index as usize, until));
+            }
+            (Origin::Gate(entry), _) => self.source(entry).0.keep(entry.part as usize, until),
+            _ => {}
+        }
     }
 
     /// Keeps the keys from being freed until [`unpin`](Self::unpin). Fails once it has ended.
@@ -254,19 +235,15 @@ impl Hold {
     }
 
     /// Ends the hold, unless it has ended. `awaited` says that the caller will wait for the store
-    /// to hear of it.
-    pub(crate) fn end(&self, awaited: bool) -> Errand {
-        let before = self.state.fetch_or(ENDED, SeqCst);
-        if before & ENDED == 0 {
-            self.signal.wake();
+    /// to hear of it. Otherwise its runtime may be about to stop.
+    pub(crate) fn end(this: &triomphe::Arc<Self>, awaited: bool) {
+        let before = this.state.fetch_or(ENDED, SeqCst);
+        if !this.is_unique() {
+            shielded(|| this.released.notify_waiters());
         }
-        if before == 0 { self.free(awaited) } else { Errand::default() }
-    }
-
-    /// [`end`](Self::end), for a hold that has not ended and that nobody else can see.
-    pub(crate) fn end_alone(&mut self) -> Errand {
-        *self.state.get_mut() = ENDED;
-        self.free(true)
+        if before == 0 {
+            this.free(awaited);
+        }
     }
 
     #[inline]
@@ -274,10 +251,10 @@ impl Hold {
         self.state.load(SeqCst) & ENDED != 0
     }
 
-    /// Its tenure, unless that belongs to the process that this one was forked from.
+    /// Its call, unless that belongs to the process that this one was forked from.
     #[inline]
-    pub(super) fn claims(&self) -> Option<&Arc<Tenure>> {
-        self.tenure.as_ref().filter(|_| !process::is_fork())
+    pub(crate) fn call(&self) -> Option<&Arc<Call>> {
+        self.call.as_ref().filter(|_| !process::is_fork())
     }
 
     #[inline]
@@ -297,56 +274,53 @@ impl Hold {
         }
     }
 
-    fn free(&self, awaited: bool) -> Errand {
+    fn free(&self, awaited: bool) {
         for own in &self.parts {
             if let Origin::Gate(entry) = own.origin {
                 self.source(entry).1.gate.leave(entry.share);
             }
         }
-        let leave = |tenure| self.backend.driver().leave(tenure, awaited);
-        self.claims().map(leave).unwrap_or_default()
+        if let Some(call) = self.call() {
+            let (driver, leave) =
+                (self.backend.driver(), |client: &mut Client| client.leave(call.id));
+            if awaited { driver.awaiting(leave) } else { driver.with(leave) }
+        }
     }
 
     /// Whether there is plainly no ending, as there is on nearly every poll.
     fn is_sound(&self, now: Moment) -> bool {
-        let good = |tenure: &Arc<Tenure>| now < tenure.safe_until() && !tenure.signal.is_raised();
-        !self.signal.is_raised()
-            && !self.has_ended()
-            && self.limit.as_deref().is_none_or(|(limit, _)| now < *limit)
-            && self.tenure.as_ref().is_none_or(good)
+        !self.has_ended()
+            && self.call.as_ref().is_none_or(|call| now < call.deadline.safe_until())
             && self.sources().all(|source| source.is_sound(now))
     }
 
     #[cold]
-    fn ending_at(&self, now: Moment) -> Option<Ending> {
-        let mut ending = self.signal.get();
-        if let Some(&(_, loss)) = self.limit.as_deref().filter(|(limit, _)| now >= *limit) {
-            ending = Ending::prefer(ending, Some(loss.into()));
-        }
-        if let Some(tenure) = &self.tenure {
-            self.backend.driver().verify(tenure, now);
-            ending = Ending::prefer(ending, tenure.signal.get());
-        }
-        if self.has_ended() {
-            ending = Ending::prefer(ending, Some(Loss::Released.into()));
-        }
-        self.sources().fold(ending, |first, it| Ending::prefer(first, it.ending_at(now)))
+    fn find_ending(&self, now: Moment) -> Option<Ending> {
+        // Asking has the client report any lease that has run out.
+        self.lease_end();
+        let own = self.call.as_ref().and_then(|call| call.deadline.ending(now));
+        let released = self.has_ended().then(|| Loss::Released.into());
+        let inherited = self.sources().filter_map(|source| source.find_ending(now));
+        Ending::first(own.into_iter().chain(released).chain(inherited))
     }
 
-    fn listen<'a>(&'a self, changes: &mut Vec<Pin<Box<Notified<'a>>>>) {
-        let signals = iter::once(&self.signal).chain(self.tenure.as_ref().map(|it| &it.signal));
-        changes.extend(signals.map(|signal| Box::pin(signal.changed())));
-        self.sources().for_each(|source| source.listen(changes));
-    }
-
-    fn keep_part(&self, part: usize, until: Moment) {
-        match (self.parts[part].origin, self.claims()) {
-            (Origin::Claim(slot), Some(tenure)) => {
-                self.backend.driver().keep(tenure, slot as usize, until);
+    /// Completes once there may be a new ending. It listens from this call on.
+    fn changed(&self) -> impl Future<Output = ()> + Send {
+        let (released, own) =
+            (self.released.notified(), self.call.as_ref().map(|it| it.deadline.changed()));
+        let sources: Vec<_> = self.sources().map(Self::changed_boxed).collect();
+        async move {
+            tokio::select! {
+                biased;
+                () = released => {}
+                Some(()) = OptionFuture::from(own) => {}
+                Some(_) = OptionFuture::from((!sources.is_empty()).then(|| select_all(sources))) => {}
             }
-            (Origin::Gate(entry), _) => self.source(entry).0.keep_part(entry.part as usize, until),
-            _ => {}
         }
+    }
+
+    fn changed_boxed(&self) -> BoxFuture<'_, ()> {
+        self.changed().boxed()
     }
 }
 

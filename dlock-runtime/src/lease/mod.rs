@@ -10,10 +10,19 @@ use std::{fmt, sync::atomic::Ordering::SeqCst, time::Duration};
 
 use triomphe::Arc;
 
-pub(crate) use self::guard::Limits;
 use self::hold::Hold;
 pub use self::{guard::Guard, watch::Watched};
-use crate::{LockError, store::Moment};
+use crate::{error::LockError, store::Moment};
+
+/// What becomes of a body whose lease is lost. Either way the call returns [`LockError::Lost`].
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum OnLost {
+    /// It is dropped at its current await point.
+    #[default]
+    Cancel,
+    /// It runs to its end, perhaps beside the next holder. `max_hold` and shutdown still cancel it.
+    Finish,
+}
 
 /// A handle to a held lock. Cheap to clone, and holding one does not keep the lock.
 ///
@@ -92,7 +101,7 @@ impl Lease {
     pub fn stopping(&self) -> impl Future<Output = ()> + Send {
         let outer = self.0.ancestors().map(|(_, hold)| hold);
         outer.chain([&*self.0]).for_each(|hold| hold.heeds_shutdown.store(true, SeqCst));
-        self.0.backend.registry.stopping().raised()
+        self.0.backend.registry.stopping()
     }
 
     /// Runs `future` as part of the holder, wherever it is spawned: its calls re-enter the lock,

@@ -9,8 +9,15 @@ use futures_util::future::BoxFuture;
 use tracing::Span;
 use triomphe::Arc;
 
-use super::{ambient::Ambient, hold::Hold};
-use crate::{LockError, Loss, OnLost, signal::Ending};
+use super::{
+    OnLost,
+    ambient::{Ambient, Entered},
+    hold::Hold,
+};
+use crate::{
+    driver::Ending,
+    error::{LockError, Loss},
+};
 
 /// What a watched future is to its hold.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -28,8 +35,7 @@ pub(crate) fn watch<'a, F: Future>(
     role: Role,
     span: Option<&'a Span>,
 ) -> Watched<'a, F> {
-    let ambient = Ambient::new(None, Some(Arc::clone(hold)));
-    Watched { future, span, watch: Watch { hold, role, ambient, alarm: None, pinned: false } }
+    Watched { future, span, watch: Watch { hold, role, ambient: Ambient::of(hold), alarm: None } }
 }
 
 /// A future under a lease.
@@ -59,43 +65,41 @@ struct Watch<'a> {
     ambient: Ambient,
     /// Wakes the task when the future must stop. Made when the future first waits.
     alarm: Option<BoxFuture<'a, LockError>>,
-    /// Whether the poll in progress has pins to take out.
-    pinned: bool,
 }
 
 /// One poll. While this lives, the hold is ambient and no key that it relies on is given back.
-struct Polling<'w, 'a>(&'w mut Watch<'a>);
+struct Polling<'w, 'a> {
+    hold: &'a Hold,
+    /// Which pins it has to take out, if any.
+    pinned: Option<Role>,
+    alarm: &'w mut Option<BoxFuture<'a, LockError>>,
+    _ambient: Entered<'w>,
+}
 
 impl<'a> Watch<'a> {
     fn enter(&mut self) -> Result<Polling<'_, 'a>, Box<LockError>> {
-        let (hold, role, first) = (self.hold, self.role, self.alarm.is_none());
-        self.ambient.enter();
-        let polling = Polling(self);
-        // A poll inside its source's own is covered by that one's pins.
-        let covered = role == Role::Body && hold.relies_only_on(polling.0.ambient.hold.as_deref());
-        polling.0.pinned =
-            !covered && if role == Role::Body { hold.pin_sources() } else { hold.pin() };
-        // Whatever `on_lost` says, no body begins on a lease that has ended.
-        if let Some(ending) = hold.ending()
-            && (stops(hold, &ending) || role == Role::Body && first)
-        {
-            return Err(lost(hold, &ending));
+        let Self { hold, role, ref mut ambient, ref mut alarm } = *self;
+        let is_start = role == Role::Body && alarm.is_none();
+        let is_pinned = if role == Role::Body { hold.pin_sources() } else { hold.pin() };
+        let pinned = is_pinned.then_some(role);
+        let polling = Polling { hold, pinned, alarm, _ambient: ambient.enter() };
+        match hold.ending() {
+            // Whatever `on_lost` says, no body begins on a lease that has ended.
+            Some(ending) if is_start || stops(hold, &ending) => Err(hold.error(&ending).into()),
+            _ if !is_pinned => Err(hold.error(&Loss::Released.into()).into()),
+            _ => Ok(polling),
         }
-        if !covered && !polling.0.pinned {
-            return Err(lost(hold, &Loss::Released.into()));
-        }
-        Ok(polling)
     }
 }
 
 impl Polling<'_, '_> {
     /// Whether what the poll gave may stand.
     fn verdict(&mut self, ready: bool, cx: &mut Context<'_>) -> Result<(), Box<LockError>> {
-        let Watch { hold, ref mut alarm, .. } = *self.0;
+        let hold = self.hold;
         if ready {
-            return hold.ending().map_or(Ok(()), |ending| Err(lost(hold, &ending)));
+            return hold.check().map_err(Box::new);
         }
-        let alarm = alarm.get_or_insert_with(|| Box::pin(hold.ended(|it| stops(hold, it))));
+        let alarm = self.alarm.get_or_insert_with(|| Box::pin(hold.ended(|it| stops(hold, it))));
         match alarm.as_mut().poll(cx) {
             Poll::Ready(error) => Err(error.into()),
             Poll::Pending => Ok(()),
@@ -105,21 +109,14 @@ impl Polling<'_, '_> {
 
 impl Drop for Polling<'_, '_> {
     fn drop(&mut self) {
-        let Watch { hold, role, ambient, pinned, .. } = self.0;
-        ambient.leave();
-        match role {
-            _ if !*pinned => {}
-            Role::Body => hold.unpin_sources(),
-            Role::Helper => hold.unpin(),
+        match self.pinned {
+            Some(Role::Body) => self.hold.unpin_sources(),
+            Some(Role::Helper) => self.hold.unpin(),
+            None => {}
         }
     }
 }
 
 fn stops(hold: &Hold, ending: &Ending) -> bool {
     hold.on_lost == OnLost::Cancel || ending.is_firm()
-}
-
-#[cold]
-fn lost(hold: &Hold, ending: &Ending) -> Box<LockError> {
-    hold.error(ending).into()
 }

@@ -1,29 +1,33 @@
 //! The steps from a [`Lock`] to a [`Guard`].
 
-use std::sync::atomic::{AtomicBool, AtomicUsize};
+use std::{
+    future::poll_fn,
+    sync::atomic::{AtomicBool, AtomicUsize},
+    task::Poll,
+};
 
 use smallvec::SmallVec;
+use tokio::sync::Notify;
 use tracing::Instrument;
 use triomphe::{Arc, UniqueArc};
 
 use super::{
     Lock,
-    claim::claim_rest,
     patience::Patience,
     reenter::{Blocked, is_reentry, reenter, try_reenter},
 };
 use crate::{
-    Backend, Guard, LockError, Loss, Registry,
-    driver::Terms,
+    background::{process, shielded},
+    client::{Ask, Refusal, Terms},
+    driver::{Limits, Stage},
+    error::{LockError, Loss, Subject, error},
     lease::{
-        Limits,
+        Guard,
         ambient::Ambient,
-        hold::{Hold, Part},
+        hold::{Hold, Origin, Part},
     },
-    observe::Outcome,
-    process,
-    report::shielded,
-    signal::Signal,
+    registry::{Backend, Registry},
+    site::{Measure, Outcome},
     store::{Fairness, Mode, Moment},
 };
 
@@ -51,7 +55,8 @@ impl Lock {
     pub(crate) fn locate(&self) -> Result<(Backend, Option<Arc<Hold>>), LockError> {
         let (scoped, parent) = Ambient::current();
         let name = self.backend.as_deref().or(self.source.backend());
-        let config = |reason| LockError::config(self.first_key(), name.unwrap_or_default(), reason);
+        let config =
+            |why| Subject { key: self.first_key(), backend: name.unwrap_or_default() }.config(why);
         if process::is_fork() {
             return Err(config(process::FORKED.to_owned()));
         }
@@ -63,7 +68,9 @@ impl Lock {
         // Boxed, so that a running body does not carry the room that waiting took.
         let waiting = {
             match self.approach(purpose).map_err(|error| self.refused(error))? {
-                (hold, _) if is_reentry(&hold) => return Ok(Guard::new(hold, self.limits(), None)),
+                (hold, _) if is_reentry(&hold) && self.limits() == Limits::default() => {
+                    return Ok(Guard::new(hold, None));
+                }
                 (hold, blocked) => Box::pin(self.wait_for(hold, blocked, purpose)),
             }
         };
@@ -85,11 +92,10 @@ impl Lock {
                 [key] => [Part::new(key.clone())].into(),
                 keys => keys.iter().cloned().map(Part::new).collect(),
             },
-            tenure: None,
+            call: None,
             parent,
             sources: SmallVec::new(),
-            limit: None,
-            signal: Signal::default(),
+            released: Notify::new(),
             heeds_shutdown: AtomicBool::new(false),
             state: AtomicUsize::new(0),
         });
@@ -108,44 +114,101 @@ impl Lock {
         let mut patience = Patience::new(self.patience(purpose));
         loop {
             reenter(&mut hold, blocked, &mut patience).await?;
-            if is_reentry(&hold) {
-                return Ok(Guard::new(hold, self.limits(), None));
-            }
-
-            let (began, terms) = (Moment::now(), self.terms(&hold, purpose));
             let (key, backend) = (self.first_key(), hold.backend.name());
-            let function = terms.site.facts.function;
+            let (began, function) = (Moment::now(), hold.site.facts.function);
             let span = tracing::debug_span!(target: "dlock", "dlock.wait", ?key, backend, function);
-            let claims = purpose != Purpose::Optimistic;
-            let result =
-                claim_rest(&mut hold, terms, claims, &mut patience, began).instrument(span).await;
-            let granted = Moment::now();
-            terms.site.meters().waited(granted.since(began));
+            let result = self.claim(&mut hold, purpose, &mut patience).instrument(span).await;
+            let granted = (!is_reentry(&hold)).then(Moment::now);
+            granted.inspect(|granted| hold.site.record(Measure::Waited(granted.since(began))));
             result?;
 
-            if let Some(tenure) = &hold.tenure {
-                self.max_hold.inspect(|limit| tenure.limit(granted + *limit));
-                tenure.collect();
-            }
-            let Some(ending) = hold.ending_by(granted) else {
-                return Ok(Guard::new(hold, self.limits(), Some(granted)));
+            let Some(ending) = hold.ending_by(granted.unwrap_or(began)) else {
+                self.start_limits(&hold);
+                return Ok(Guard::new(hold, granted));
             };
             hold.check_sources()?;
             if ending.loss == Loss::Released {
                 patience = Patience::new(patience.wait);
-            } else if patience.is_over() {
+            } else if patience.left().is_zero() {
                 let reason = format!("the lock was lost before the body began: {}", ending.loss);
-                return Err(LockError::unavailable(self.first_key(), hold.backend.name(), reason));
+                return Err(error!(hold.subject(0), Unavailable, reason: reason));
             }
             drop(hold);
             (hold, blocked) = self.approach(purpose)?;
         }
     }
 
+    /// Asks the driver for the keys that `hold` has not re-entered, and waits for the outcome. If
+    /// it lost some on the way, that shows in the hold's ending.
+    async fn claim(
+        &self,
+        hold: &mut Hold,
+        purpose: Purpose,
+        patience: &mut Patience,
+    ) -> Result<(), LockError> {
+        let is_wanted =
+            |part: &usize| purpose != Purpose::Optimistic && hold.parts[*part].is_unclaimed();
+        let wanted: SmallVec<[usize; 2]> = (0..hold.parts.len()).filter(is_wanted).collect();
+        let (driver, is_leader) = (hold.backend.driver(), purpose == Purpose::Leader);
+        let fair = self.fair.unwrap_or(driver.profile.fairness == Fairness::Default);
+        let (owner, queue) = (hold.site.owner(), !patience.wait.is_zero());
+        let ask = Ask {
+            keys: wanted.iter().map(|&part| hold.parts[part].key.clone()).collect(),
+            terms: Terms { owner, mode: hold.mode, ttl: self.ttl, queue, renew: self.renew },
+            wait: patience.left(),
+            hand_off: hold.mode == Mode::Exclusive
+                && self.renew
+                && self.min_hold.is_none()
+                && !fair,
+            nested: !is_leader && (self.has_run || hold.ancestors().next().is_some()),
+        };
+        let call = hold.call.insert(driver.ask(ask, hold.site, is_leader));
+
+        let mut gave_up = false;
+        let outcome = poll_fn(|cx| match call.poll(cx) {
+            Stage::Stalled if !gave_up && patience.poll(cx, driver).is_ready() => {
+                gave_up = true;
+                driver.awaiting(|client| client.give_up(call.id));
+                Poll::Pending
+            }
+            Stage::Asking | Stage::Stalled => Poll::Pending,
+            outcome => Poll::Ready(outcome),
+        });
+        match outcome.await {
+            Stage::Granted(tokens) => {
+                for ((part, token), index) in wanted.into_iter().zip(tokens).zip(0..) {
+                    let part = &mut hold.parts[part];
+                    (*part.token.get_mut(), part.origin) = (token, Origin::Claim(index));
+                }
+                Ok(())
+            }
+            Stage::Refused(refused) => {
+                let subject = hold.subject(wanted.get(refused.0).copied().unwrap_or_default());
+                Err(match refused.1 {
+                    Refusal::Busy(holder) => {
+                        error!(subject, Busy, holder: holder, waited: patience.wait)
+                    }
+                    Refusal::Store(error) => subject.store_failed(error),
+                    Refusal::ShuttingDown => error!(subject, ShuttingDown),
+                })
+            }
+            _ => Ok(()),
+        }
+    }
+
+    fn start_limits(&self, hold: &Hold) {
+        if let Some(call) = hold.call().filter(|_| self.limits() != Limits::default()) {
+            let (driver, id) = (hold.backend.driver().clone(), call.id);
+            let runtime = driver.runtime();
+            let time_out = move |loss| driver.with(|client| client.forfeit(id, loss));
+            call.deadline.start(self.limits(), &runtime, time_out);
+        }
+    }
+
     #[cold]
     fn refused(&self, error: LockError) -> LockError {
         shielded(|| tracing::debug!(target: "dlock", "{error}"));
-        self.source.site().meters().ended(Outcome::of(&error));
+        self.source.site().record(Measure::Ended(Outcome::of(&error)));
         error
     }
 
@@ -153,21 +216,5 @@ impl Lock {
     fn limits(&self) -> Limits {
         let fixed = (!self.renew).then_some(self.ttl);
         Limits { min_hold: self.min_hold, max_hold: self.max_hold, fixed }
-    }
-
-    fn terms(&self, hold: &Hold, purpose: Purpose) -> Terms {
-        let fair = self.fair.unwrap_or(hold.backend.driver().profile.fairness == Fairness::Default);
-        let plain = hold.mode == Mode::Exclusive && self.renew && self.min_hold.is_none();
-        Terms {
-            site: hold.site,
-            mode: hold.mode,
-            ttl: self.ttl,
-            queue: true,
-            renew: self.renew,
-            hand_off: plain && !fair,
-            standing: purpose == Purpose::Leader,
-            nested: purpose != Purpose::Leader
-                && (self.has_run || hold.ancestors().next().is_some()),
-        }
     }
 }

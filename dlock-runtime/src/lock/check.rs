@@ -2,46 +2,15 @@
 
 use std::{num::NonZeroU32, ops::RangeInclusive, time::Duration};
 
+use dlock_macros::limit;
 use humantime::format_duration;
 
 use super::{Lock, Purpose};
 use crate::{
-    Backend, LockError,
-    store::{Fairness, Mode, Profile},
+    error::{LockError, error},
+    registry::{Backend, Needs},
+    store::Mode,
 };
-
-pub(super) const DEFAULT_TTL: Duration = Duration::from_secs(30);
-
-const DAY: Duration = Duration::from_secs(24 * 60 * 60);
-const YEAR: Duration = DAY.saturating_mul(365);
-const TTL: RangeInclusive<Duration> = Duration::from_millis(100)..=DAY;
-const WAIT: RangeInclusive<Duration> = Duration::ZERO..=YEAR;
-const HOLD: RangeInclusive<Duration> = Duration::from_millis(1)..=YEAR;
-
-pub(crate) const NO_TRANSACTIONS: &str =
-    "the `row` and `optimistic` strategies need a PostgreSQL or MySQL backend";
-
-/// What a lock asks of its backend that not every backend has.
-#[derive(Clone, Copy)]
-pub(crate) struct Needs {
-    pub(crate) fair: bool,
-    pub(crate) permits: bool,
-    pub(crate) transactions: bool,
-}
-
-impl Needs {
-    pub(crate) fn unmet_by(self, profile: &Profile) -> Option<&'static str> {
-        if self.fair && profile.fairness == Fairness::Unsupported {
-            Some("this backend keeps no arrival order; remove `fair = true` or use another")
-        } else if self.permits && !profile.permits {
-            Some("this backend can't count permits; remove `permits` or use another")
-        } else if self.transactions && !profile.transactions {
-            Some(NO_TRANSACTIONS)
-        } else {
-            None
-        }
-    }
-}
 
 impl Lock {
     /// The key that errors name.
@@ -62,7 +31,7 @@ impl Lock {
     #[inline]
     pub(super) fn check(&self, backend: &Backend, purpose: Purpose) -> Result<Mode, LockError> {
         self.check_keys(backend)?;
-        let config = |reason| LockError::config(self.first_key(), backend.name(), reason);
+        let config = |reason| backend.subject(self.first_key()).config(reason);
         let needs = Needs {
             fair: self.fair == Some(true),
             permits: self.permits.is_some(),
@@ -86,7 +55,7 @@ impl Lock {
             )),
         };
         fault.map_or(Ok(()), |(key, reason)| {
-            Err(LockError::invalid_key(key, backend.name(), reason))
+            Err(error!(backend.subject(key), InvalidKey, reason: reason))
         })
     }
 
@@ -96,10 +65,10 @@ impl Lock {
             let outside = value.filter(|value| !range.contains(value));
             outside.map_or(Ok(()), |value| Err(out_of_range(name, value, range)))
         };
-        within("ttl", Some(self.ttl), &TTL)?;
-        within("wait", self.wait.filter(|wait| *wait != Duration::MAX), &WAIT)?;
-        within("max_hold", self.max_hold, &HOLD)?;
-        within("min_hold", self.min_hold, &HOLD)
+        within("ttl", Some(self.ttl), &limit!(TTL))?;
+        within("wait", self.wait.filter(|wait| *wait != Duration::MAX), &limit!(WAIT))?;
+        within("max_hold", self.max_hold, &limit!(HOLD))?;
+        within("min_hold", self.min_hold, &limit!(HOLD))
     }
 
     #[inline]
@@ -133,7 +102,7 @@ fn out_of_range(name: &str, value: Duration, range: &RangeInclusive<Duration>) -
 
 /// Whole days are spelt as days, where `humantime` would use months of 30.44.
 fn describe(span: Duration) -> String {
-    match span.as_secs() / DAY.as_secs() {
+    match span.as_secs() / (24 * 60 * 60) {
         days @ 2.. => format!("{days} days"),
         _ => format_duration(span).to_string(),
     }

@@ -3,7 +3,11 @@
 use std::{future::pending, pin::pin, sync::atomic::Ordering::SeqCst};
 
 use super::{Lock, Purpose};
-use crate::{ClaimInfo, Guard, Lease, LockError, Loss};
+use crate::{
+    error::{LockError, Loss, error},
+    lease::{Guard, Lease},
+    registry::ClaimInfo,
+};
 
 impl Lock {
     /// Campaigns for the key, and runs `body` while this process leads.
@@ -84,9 +88,9 @@ pub async fn reign<F: Future>(body: F, guard: Guard) -> Option<Result<F::Output,
 
 /// Completes when a shutdown begins, unless the leader listens for that itself.
 async fn dismissed(lease: &Lease) -> LockError {
-    lease.0.backend.registry.stopping().raised().await;
+    lease.0.backend.registry.stopping().await;
     if lease.0.heeds_shutdown.load(SeqCst) {
         pending::<()>().await;
     }
-    LockError::shutting_down(lease.key(), lease.backend()).following_a_body()
+    error!(lease.0.subject(0), ShuttingDown).following_a_body()
 }

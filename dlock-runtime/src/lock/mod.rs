@@ -2,9 +2,8 @@
 
 mod acquire;
 mod check;
-mod claim;
 pub(crate) mod leader;
-mod patience;
+pub(crate) mod patience;
 mod reenter;
 
 use std::{collections::BTreeSet, fmt, panic::Location, time::Duration};
@@ -12,10 +11,14 @@ use std::{collections::BTreeSet, fmt, panic::Location, time::Duration};
 use smallvec::{SmallVec, smallvec};
 use smol_str::SmolStr;
 
-#[cfg(any(feature = "postgres", feature = "mysql"))]
-pub(crate) use self::check::NO_TRANSACTIONS;
-pub(crate) use self::{acquire::Purpose, check::Needs};
-use crate::{Guard, Lease, LockError, Registry, site::Source, store::Key};
+pub(crate) use self::acquire::Purpose;
+use crate::{
+    error::LockError,
+    lease::{Guard, Lease, OnLost},
+    registry::Registry,
+    site::Source,
+    store::Key,
+};
 
 /// A lock to take: what the attribute does, for code that is not a whole function.
 ///
@@ -60,16 +63,6 @@ pub struct Lock {
     pub(crate) has_run: bool,
 }
 
-/// What becomes of a body whose lease is lost. Either way the call returns [`LockError::Lost`].
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub enum OnLost {
-    /// It is dropped at its current await point.
-    #[default]
-    Cancel,
-    /// It runs to its end, perhaps beside the next holder. `max_hold` and shutdown still cancel it.
-    Finish,
-}
-
 impl Lock {
     /// The most keys in one lock.
     pub const MAX_KEYS: usize = 10_000;
@@ -104,7 +97,7 @@ impl Lock {
             source,
             registry: None,
             backend: None,
-            ttl: check::DEFAULT_TTL,
+            ttl: dlock_macros::limit!(DEFAULT_TTL),
             wait: None,
             renew: true,
             max_hold: None,

@@ -2,10 +2,9 @@
 
 use std::future::poll_fn;
 
-use super::{claim::error, patience::Patience};
+use super::patience::Patience;
 use crate::{
-    LockError, Loss,
-    driver::Refusal,
+    error::{LockError, Loss, error},
     lease::{
         gate::Share,
         hold::{Entry, Hold, Origin},
@@ -51,17 +50,18 @@ pub(super) async fn reenter(
     while let Some(Blocked(own, entry)) = blocked {
         let (outer, part) = hold.source(entry);
         if part.is_unclaimed() {
-            outer.demand_claims();
-            // That drops the outer body here, so it never sees the error.
+            // This stops the optimistic attempt, so that it runs again under claims. Its body is
+            // dropped at the yield, and never sees the error.
+            outer.forfeit(Loss::Released);
             tokio::task::yield_now().await;
             return Err(outer.error(&Loss::Released.into()));
         }
         tokio::select! {
             biased;
             () = part.gate.enter(entry.share) => {}
-            () = poll_fn(|cx| patience.poll(cx, &hold.backend)) => {
+            () = poll_fn(|cx| patience.poll(cx, hold.backend.driver())) => {
                 let holder = outer.site.owner().clone();
-                return Err(error(hold, own, Refusal::Busy(Some(holder)), patience));
+                return Err(error!(hold.subject(own), Busy, holder: holder, waited: patience.wait));
             }
         }
         hold.enter(own, entry);
@@ -83,11 +83,9 @@ fn share(hold: &Hold, own: usize, outer: &Hold) -> Result<Share, LockError> {
         (_, Mode::Shared) => Ok(Share::Reader),
         (Mode::Exclusive, _) => Ok(Share::Whole),
         (Mode::Permit(held), Mode::Permit(asked)) if held == asked => Ok(Share::Whole),
-        (Mode::Permit(held), Mode::Permit(asked)) => Err(LockError::config(
-            &hold.parts[own].key,
-            hold.backend.name(),
-            format!("this call has `permits = {asked}` and its caller has {held}; use one number"),
-        )),
+        (Mode::Permit(held), Mode::Permit(asked)) => Err(hold.subject(own).config(format!(
+            "this call has `permits = {asked}` and its caller has {held}; use one number"
+        ))),
         (held, asked) => Err(deadlock(
             hold,
             own,
@@ -102,5 +100,5 @@ fn share(hold: &Hold, own: usize, outer: &Hold) -> Result<Share, LockError> {
 fn deadlock(hold: &Hold, own: usize, outer: &Hold, asks: &str, holds: &str) -> LockError {
     let [inner, outer] = [hold, outer].map(|hold| hold.site.facts.function);
     let reason = format!("`{inner}` {asks}, but its caller `{outer}` {holds}");
-    LockError::deadlock(&hold.parts[own].key, hold.backend.name(), reason)
+    error!(hold.subject(own), Deadlock, reason: reason)
 }

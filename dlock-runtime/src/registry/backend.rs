@@ -2,14 +2,12 @@
 
 use std::{any::Any, fmt, sync::Arc, time::Duration};
 
-use tokio::runtime::Handle;
-
 use super::{Page, Queue, Registry};
 use crate::{
-    LockError, Memory,
-    driver::{Driver, PASS_BITS},
-    keeper,
-    store::{Finding, Key, Store, StoreError},
+    driver::Driver,
+    error::{LockError, Subject, error},
+    store::{Finding, Key, PASS_BITS, Store, StoreError},
+    stores::memory::Memory,
 };
 
 /// The longest that an operator's question may take, unless `timeout` is longer.
@@ -100,8 +98,8 @@ impl Backend {
     ///
     /// Why it could not, or `ShuttingDown`.
     pub async fn health(&self) -> Result<(), LockError> {
-        if self.registry.stopping().is_raised() {
-            return Err(LockError::shutting_down("", self.name()));
+        if self.registry.0.stopping.initialized() {
+            return Err(error!(self.subject(""), ShuttingDown));
         }
         self.ask(|store| async move { store.health().await }).await.map_err(self.fail(""))
     }
@@ -124,7 +122,7 @@ impl Backend {
     #[inline]
     pub(crate) fn driver(&self) -> &Arc<Driver> {
         let inner = &self.registry.0;
-        &inner.drivers[inner.names[self.name].driver]
+        &inner.drivers[inner.names[self.name].driver].0
     }
 
     #[inline]
@@ -132,9 +130,19 @@ impl Backend {
         Arc::ptr_eq(self.driver(), other.driver())
     }
 
-    /// The caller's runtime, or dlock's if there is none.
-    pub(crate) fn runtime(&self) -> Handle {
-        Handle::try_current().unwrap_or_else(|_| self.driver().keeper.clone())
+    /// `key` on this backend, for an error.
+    pub(crate) fn subject<'a>(&'a self, key: &'a str) -> Subject<'a> {
+        Subject { key, backend: self.name() }
+    }
+
+    /// What its transactions share, if its database is of the `kind` that their type names.
+    #[cfg(any(feature = "postgres", feature = "mysql"))]
+    pub(crate) fn transactions(
+        &self,
+        kind: &str,
+    ) -> Result<&Arc<crate::stores::sql::transaction::Transactions>, String> {
+        let transactions = self.registry.0.names[self.name].transactions.as_ref();
+        transactions.ok_or(super::check::NO_TRANSACTIONS)?.serving(kind)
     }
 
     /// Puts a question to the store on dlock's thread.
@@ -146,20 +154,19 @@ impl Backend {
         F: Future<Output = Result<T, StoreError>> + Send + 'static,
     {
         let driver = self.driver();
-        let limit = LIMIT.max(driver.profile.timeout);
-        keeper::run_for(driver.profile.placement, limit, question(Arc::clone(&driver.store))).await
+        driver.run(LIMIT.max(driver.profile.timeout), question(Arc::clone(&driver.store))).await
     }
 
     fn valid(&self, key: impl fmt::Display) -> Result<Key, LockError> {
         let key = Key::new(key);
         match key.fault() {
-            Some(reason) => Err(LockError::invalid_key(&key, self.name(), reason)),
+            Some(reason) => Err(error!(self.subject(&key), InvalidKey, reason: reason)),
             None => Ok(key),
         }
     }
 
     fn fail(&self, key: &str) -> impl FnOnce(StoreError) -> LockError {
-        move |error| LockError::from_store(key, self.name(), &error)
+        move |error| self.subject(key).store_failed(error)
     }
 }
 

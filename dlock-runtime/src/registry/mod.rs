@@ -1,24 +1,25 @@
 //! The connected backends of a program, by name.
 
 mod backend;
-mod global;
+mod check;
 mod queue;
 mod shutdown;
 mod start;
-#[cfg(any(feature = "postgres", feature = "mysql"))]
-mod transactions;
 
-use std::{borrow::Cow, fmt, future::poll_fn, pin::pin, sync::Arc};
+use std::{borrow::Cow, fmt, sync::Arc};
 
 use futures_util::future::try_join_all;
+use tokio::sync::SetOnce;
 
+pub(crate) use self::check::Needs;
 pub use self::{
     backend::Backend,
-    global::{registry, shutdown},
     queue::{ClaimInfo, Page, Queue},
 };
 use crate::{
-    BackendConfig, Config, LockError, driver::Running, lease::ambient::Ambient, signal::Signal,
+    config::Config,
+    driver::Running,
+    error::{LockError, Subject},
 };
 
 /// A set of connected backends. Cheap to clone.
@@ -35,48 +36,32 @@ pub struct Registry(
 struct Inner {
     config: Config,
     drivers: Vec<Running>,
-    /// Per name, what its transactions share.
-    #[cfg(any(feature = "postgres", feature = "mysql"))]
-    databases: std::sync::OnceLock<Vec<Option<Arc<crate::transaction::Database>>>>,
-    /// Configured names, then aliases, then the fallback. Several may share a driver.
+    /// Configured names, then the fallback, then aliases. Several may share a driver.
     names: Vec<Name>,
     default: Option<usize>,
     fallback: Option<usize>,
-    stopping: Signal,
-    /// Raised when a shutdown's grace period is over.
-    cancelled: Signal,
+    /// Set when a shutdown begins.
+    stopping: SetOnce<()>,
 }
 
-#[derive(Clone)]
+#[derive(Clone, Default)]
 struct Name {
     text: String,
     driver: usize,
-    #[cfg_attr(not(any(feature = "postgres", feature = "mysql")), expect(dead_code))]
-    config: BackendConfig,
+    #[cfg(any(feature = "postgres", feature = "mysql"))]
+    transactions: Option<Arc<crate::stores::sql::transaction::Transactions>>,
 }
 
 impl Registry {
-    /// Runs `future` with this registry in place of the installed one. Tasks that it spawns need a
-    /// scope of their own.
-    pub fn scope<F: IntoFuture>(&self, future: F) -> impl Future<Output = F::Output> + use<F> {
-        let (mut ambient, future) = (Ambient::new(Some(self.clone()), None), future.into_future());
-        async move {
-            let mut future = pin!(future);
-            poll_fn(|cx| {
-                ambient.hold = Ambient::current().1;
-                ambient.around(|| future.as_mut().poll(cx))
-            })
-            .await
-        }
-    }
-
     /// The backend of this name, for inspection.
     ///
     /// # Errors
     ///
     /// `Config` if there is none.
     pub fn backend(&self, name: &str) -> Result<Backend, LockError> {
-        self.clone().resolve(Some(name)).map_err(|reason| LockError::config("", name, reason))
+        self.clone()
+            .resolve(Some(name))
+            .map_err(|why| Subject { key: "", backend: name }.config(why))
     }
 
     /// Succeeds if every backend could grant a free key now: a readiness probe.
@@ -110,13 +95,9 @@ impl Registry {
         &self.0.config.namespace
     }
 
-    pub(crate) fn stopping(&self) -> &Signal {
-        &self.0.stopping
-    }
-
-    #[inline]
-    pub(crate) fn cancelled(&self) -> &Signal {
-        &self.0.cancelled
+    /// Completes when a shutdown has begun.
+    pub(crate) async fn stopping(&self) {
+        self.0.stopping.wait().await;
     }
 
     fn at(self, name: usize) -> Backend {

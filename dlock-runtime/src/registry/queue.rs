@@ -2,10 +2,7 @@
 
 use std::time::Duration;
 
-use crate::{
-    driver::PASS_BITS,
-    store::{Key, Mode, Record, Scan, grant},
-};
+use crate::store::{Key, Mode, PASS_BITS, Record, Scan, grant};
 
 /// Who holds a key and who waits for it.
 #[derive(Clone, Debug, PartialEq, Eq)]

@@ -6,7 +6,7 @@ use futures_util::future::join_all;
 use tokio::time::timeout;
 
 use super::Registry;
-use crate::{Loss, driver::Admission, keeper, process};
+use crate::{background::process, client::Admission};
 
 /// How long cancelled bodies get to reach an await point and be dropped.
 const STOPPING: Duration = Duration::from_secs(1);
@@ -25,27 +25,19 @@ impl Registry {
         if process::is_fork() {
             return;
         }
-        let drivers = &self.0.drivers;
-        self.stopping().raise(Loss::Shutdown);
-        drivers.iter().for_each(|driver| driver.admit_only(Admission::Nested));
+        let drivers = || self.0.drivers.iter().map(|running| &running.0);
         // A body on one backend may start a call on another that was idle.
         let calls_ended = async || {
-            while let Some(driver) = drivers.iter().find(|driver| driver.has_calls()) {
+            while let Some(driver) = drivers().find(|it| it.with(|it| it.has_active_calls())) {
                 driver.calls_ended().await;
             }
         };
+        drivers().for_each(|driver| driver.with(|client| client.admit_only(Admission::Nested)));
+        _ = self.0.stopping.set(());
         _ = timeout(grace, calls_ended()).await;
-        self.cancelled().raise(Loss::Shutdown);
-        drivers.iter().for_each(|driver| driver.admit_only(Admission::Nobody));
-        drivers.iter().for_each(|driver| driver.forfeit_all());
+        drivers().for_each(|driver| driver.with(|client| client.admit_only(Admission::Nobody)));
         _ = timeout(STOPPING, calls_ended()).await;
-        join_all(drivers.iter().map(|driver| {
-            let driver = Arc::clone(driver);
-            keeper::run_for(driver.profile.placement, Duration::MAX, async move {
-                driver.flush().await;
-                Ok(())
-            })
-        }))
-        .await;
+        join_all(drivers().map(|driver| driver.run(Duration::MAX, Arc::clone(driver).flush())))
+            .await;
     }
 }

@@ -1,23 +1,53 @@
-//! Connects a configuration, and checks the program's attributes against it.
+//! Connects a configuration, and installs it.
 
 use std::{borrow::Cow, sync::Arc};
 
-use futures_util::future::try_join_all;
+use futures_util::{TryFutureExt, future::try_join_all};
+use once_cell::sync::OnceCell;
+use tokio::sync::SetOnce;
 
 use super::{Inner, Name, Registry};
 use crate::{
-    BackendConfig, Config, LockError,
-    driver::Driver,
-    lock::Needs,
-    signal::Signal,
-    site::{Attribute, Facts},
-    store::StoreErrorKind,
+    background::process,
+    config::{BackendConfig, Config},
+    driver::{Driver, Running},
+    error::{LockError, NOTHING, Subject, error},
+    store::{Setup, StoreError},
+    stores::{self, BuiltIn},
 };
 
 /// What errors call the backend that serves every name left over.
 const FALLBACK: &str = "(fallback)";
 
+static INSTALLED: OnceCell<Registry> = OnceCell::new();
+
 impl Config {
+    /// Connects, checks every attribute in the program against the backends, and makes them the
+    /// ones that locks use. A second call with the same settings, which includes the same pools and
+    /// callbacks, succeeds and changes nothing.
+    ///
+    /// # Errors
+    ///
+    /// As [`connect`](Self::connect) and [`Registry::check_attributes`], or `Config` if different
+    /// settings are already installed.
+    pub async fn install(self) -> Result<(), LockError> {
+        let installed = match INSTALLED.get().filter(|_| !process::is_fork()) {
+            Some(installed) => installed,
+            None => {
+                let registry = self.clone().connect().await?;
+                registry.check_attributes().await?;
+                INSTALLED.get_or_init(|| registry)
+            }
+        };
+        if !installed.0.config.same_as(&self) {
+            return Err(NOTHING.config(
+                "different settings are already installed; install once, or use `connect()` and \
+                 `scope` for a second set of backends",
+            ));
+        }
+        if installed.0.stopping.initialized() { Err(error!(NOTHING, ShuttingDown)) } else { Ok(()) }
+    }
+
     /// Connects to every backend, and gives a registry without installing it.
     ///
     /// Names with the same settings, pools aside, share their connections, and their locks re-enter
@@ -29,18 +59,45 @@ impl Config {
     pub async fn connect(self) -> Result<Registry, LockError> {
         self.check()?;
         let named = self.backends.iter().map(|(name, backend)| (name.as_str(), backend));
-        let mut distinct: Vec<(&str, &BackendConfig)> = Vec::new();
-        let mut names = Vec::new();
-        for (name, backend) in named.chain(self.fallback.iter().map(|it| (FALLBACK, it))) {
+        let named: Vec<_> = named.chain(self.fallback.iter().map(|it| (FALLBACK, it))).collect();
+        let (mut distinct, mut names) = (Vec::<(&str, &BackendConfig)>::new(), Vec::new());
+        for &(name, backend) in &named {
             let known = distinct.iter().position(|(_, other)| other.same_store(backend));
-            let driver = known.unwrap_or(distinct.len());
-            names.push(Name { text: name.to_owned(), driver, config: backend.clone() });
+            names.push(Name {
+                text: name.to_owned(),
+                driver: known.unwrap_or(distinct.len()),
+                ..Name::default()
+            });
             distinct.extend(known.is_none().then_some((name, backend)));
         }
+        let failed = |backend| move |error| Subject { key: "", backend }.store_failed(error);
+        let starts =
+            distinct.iter().map(|&(name, backend)| self.start(name, backend).map_err(failed(name)));
+        let drivers = try_join_all(starts).await?;
+
+        // Names with the same settings share their transactions' pool too.
+        #[cfg(any(feature = "postgres", feature = "mysql"))]
+        for (at, &(name, backend)) in named.iter().enumerate() {
+            names[at].transactions = match named[..at].iter().position(|it| it.1.same_as(backend)) {
+                Some(twin) => names[twin].transactions.clone(),
+                None => {
+                    let Driver { store, background, .. } = &*drivers[names[at].driver].0;
+                    let opening = crate::stores::sql::transaction::Transactions::open(
+                        &**store,
+                        backend.pool.as_deref(),
+                        background,
+                    );
+                    opening.await.map_err(failed(name))?
+                }
+            };
+        }
+
         let fallback = self.fallback.as_ref().map(|_| self.backends.len());
         let position = |names: &[Name], name: &str| {
             let found = names.iter().position(|known| known.text == name).or(fallback);
-            found.ok_or_else(|| LockError::config("", name, self.why_missing(Some(name))))
+            found.ok_or_else(|| {
+                Subject { key: "", backend: name }.config(self.why_missing(Some(name)))
+            })
         };
         for (alias, existing) in &self.aliases {
             names.push(Name { text: alias.clone(), ..names[position(&names, existing)?].clone() });
@@ -49,73 +106,30 @@ impl Config {
             Some(name) => Some(position(&names, name)?),
             None => (self.backends.len() == 1).then_some(0),
         };
+        let inner =
+            Inner { config: self, drivers, names, default, fallback, stopping: SetOnce::new() };
+        Ok(Registry(Cow::Owned(Arc::new(inner))))
+    }
 
-        let starts = distinct.iter().map(|&(name, backend)| async {
-            let driver = Driver::start(name, &self.namespace, backend.clone()).await;
-            driver.map_err(|error| LockError::from_store("", name, &error))
-        });
-        let inner = Inner {
-            drivers: try_join_all(starts).await?,
-            #[cfg(any(feature = "postgres", feature = "mysql"))]
-            databases: std::sync::OnceLock::new(),
-            config: self.clone(),
-            names,
-            default,
-            fallback,
-            stopping: Signal::default(),
-            cancelled: Signal::default(),
-        };
-        let registry = Registry(Cow::Owned(Arc::new(inner)));
-        #[cfg(any(feature = "postgres", feature = "mysql"))]
-        registry.open_databases().await?;
-        Ok(registry)
+    async fn start(&self, name: &str, backend: &BackendConfig) -> Result<Running, StoreError> {
+        let BackendConfig { endpoint, table, create_tables, .. } = backend.clone();
+        let custom = self.schemes.get(endpoint.scheme()).unwrap_or(backend).custom.clone();
+        if backend.pool.is_some() && !matches!(stores::feature(&endpoint), Ok("postgres" | "mysql"))
+        {
+            return Err(StoreError::config("`pool` is for SQL on PostgreSQL and MySQL; remove it"));
+        }
+        let (name, namespace) = (name.to_owned(), self.namespace.clone());
+        let setup = |events| Setup { name, namespace, endpoint, table, create_tables, events };
+        Driver::start(custom.unwrap_or(Arc::new(BuiltIn)), setup).await
     }
 }
 
 impl Registry {
-    /// Checks that each attribute in the program has a backend here that can do what it asks.
-    /// [`Config::install`] does this.
-    ///
-    /// # Errors
-    ///
-    /// `Config`, naming the function, file and line of each attribute that fails.
-    pub async fn check_attributes(&self) -> Result<(), LockError> {
-        let mut all: Vec<_> = inventory::iter::<Attribute>().map(|it| &*it.0.facts).collect();
-        all.sort_by_key(|facts| (facts.file, facts.line));
-        let mut faults = Vec::new();
-        for facts in all {
-            if let Some(fault) = self.fault(facts).await? {
-                let Facts { function, file, line, backend, .. } = facts;
-                faults.push((backend, format!("`{function}` at {file}:{line}: {fault}")));
-            }
-        }
-        let Some(&(backend, _)) = faults.first() else { return Ok(()) };
-        let faults: Vec<_> = faults.into_iter().map(|(_, fault)| fault).collect();
-        Err(LockError::config("", backend.unwrap_or_default(), faults.join("\n")))
-    }
-
-    async fn fault(&self, facts: &Facts) -> Result<Option<String>, LockError> {
-        if facts.backend.is_some_and(|name| self.0.config.is_unused(name)) {
-            return Ok(None);
-        }
-        let backend = match self.clone().resolve(facts.backend) {
-            Ok(backend) => backend,
-            Err(reason) => return Ok(Some(reason)),
-        };
-        let transactions = facts.database.is_some();
-        let needs = Needs { fair: facts.fair, permits: facts.permits, transactions };
-        if let Some(reason) = needs.unmet_by(&backend.driver().profile) {
-            return Ok(Some(reason.to_owned()));
-        }
-        #[cfg(any(feature = "postgres", feature = "mysql"))]
-        if let Some(Err(reason)) = facts.database.map(|kind| backend.database(kind)) {
-            return Ok(Some(reason));
-        }
-        let Some(ttl) = facts.ttl else { return Ok(None) };
-        match backend.ask(move |store| async move { store.check_ttl(ttl).await }).await {
-            Err(error) if error.kind() == StoreErrorKind::Config => Ok(Some(error.to_string())),
-            Err(error) => Err(LockError::from_store("", backend.name(), &error)),
-            Ok(()) => Ok(None),
-        }
+    pub(crate) fn installed() -> Result<Self, String> {
+        INSTALLED.get().map(|it| Self(Cow::Borrowed(&it.0))).ok_or_else(|| {
+            "no backends are installed; call `dlock_runtime::configure().backend(..).install()` \
+             at start-up, or run this in a registry's `scope`"
+                .to_owned()
+        })
     }
 }

@@ -8,6 +8,9 @@ use smol_str::SmolStr;
 /// A claim's place in its key's queue.
 pub type Ticket = u64;
 
+/// A token is a ticket followed by this many bits, which count the hand-offs within a process.
+pub const PASS_BITS: u32 = 10;
+
 /// The start of a key's queue as it stood at one instant, in ticket order, with no gaps.
 ///
 /// It runs at least through the last claim that the [grant rule](super::grant) admits. Expired
@@ -42,6 +45,7 @@ impl ClaimId {
 
 /// How a claim shares its key.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+#[non_exhaustive]
 pub enum Mode {
     /// With nobody.
     #[default]
@@ -92,7 +96,8 @@ impl Owner {
     pub const MAX_LEN: usize = 255;
 
     /// `function` in this process.
-    pub(crate) fn here(function: &str) -> Self {
+    #[must_use]
+    pub fn here(function: &str) -> Self {
         static PROCESS: Lazy<String> = Lazy::new(|| {
             let host = gethostname::gethostname();
             format!("{} {} ", std::process::id(), host.to_string_lossy().replace(' ', "-"))
@@ -100,8 +105,9 @@ impl Owner {
         Self::from_stored(&[&PROCESS, function].concat())
     }
 
-    /// The same owner, whose clones then cost nothing.
-    pub(crate) fn leak(self) -> Self {
+    /// The same owner, whose clones then cost nothing. Its memory is never freed.
+    #[must_use]
+    pub fn leak(self) -> Self {
         Self(SmolStr::new_static(self.0.to_string().leak()))
     }
 
@@ -152,6 +158,7 @@ impl fmt::Display for Owner {
 
 /// A claim in a queue.
 #[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub struct Claim {
     /// Its id.
     pub id: ClaimId,
@@ -163,4 +170,12 @@ pub struct Claim {
     pub owner: Option<Owner>,
     /// How long until it expires, if the store knows.
     pub left: Option<Duration>,
+}
+
+impl Claim {
+    /// A claim whose owner and expiry are not known.
+    #[must_use]
+    pub fn new(id: ClaimId, ticket: Ticket, mode: Mode) -> Self {
+        Self { id, ticket, mode, owner: None, left: None }
+    }
 }

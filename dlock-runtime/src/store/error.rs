@@ -9,6 +9,7 @@ pub struct StoreError {
     kind: StoreErrorKind,
     message: Arc<str>,
     permanent: bool,
+    cause: Option<Arc<dyn Error + Send + Sync>>,
 }
 
 /// What a [`StoreError`] means for the caller.
@@ -47,20 +48,36 @@ impl StoreError {
         Self { permanent: true, ..Self::config(message) }
     }
 
-    pub(crate) fn is_permanent(&self) -> bool {
+    /// The store has not answered within `limit`.
+    #[must_use]
+    pub fn timed_out(limit: Duration) -> Self {
+        let limit = humantime::format_duration(limit);
+        Self::unavailable(format_args!("the store did not answer within {limit}"))
+    }
+
+    /// Keeps `cause` as the [`source`](Error::source). It must not hold a password either.
+    #[must_use]
+    pub fn caused_by(self, cause: impl Error + Send + Sync + 'static) -> Self {
+        Self { cause: Some(Arc::new(cause)), ..self }
+    }
+
+    /// Whether it was made with [`permanent`](Self::permanent).
+    #[must_use]
+    pub fn is_permanent(&self) -> bool {
         self.permanent
     }
 
-    /// What this means on a backend that has worked.
-    pub(crate) fn after_start_up(self) -> Self {
-        match self.kind {
-            StoreErrorKind::Config if !self.permanent => Self::unavailable(self),
-            _ => self,
+    /// What this means on a backend that has worked: see [`StoreErrorKind::Config`].
+    #[must_use]
+    pub fn after_start_up(mut self) -> Self {
+        if self.kind == StoreErrorKind::Config && !self.permanent {
+            self.kind = StoreErrorKind::Unavailable;
         }
+        self
     }
 
     fn new(kind: StoreErrorKind, message: &dyn fmt::Display) -> Self {
-        Self { kind, message: message.to_string().into(), permanent: false }
+        Self { kind, message: message.to_string().into(), permanent: false, cause: None }
     }
 
     /// What this means for the caller.
@@ -76,4 +93,8 @@ impl fmt::Display for StoreError {
     }
 }
 
-impl Error for StoreError {}
+impl Error for StoreError {
+    fn source(&self) -> Option<&(dyn Error + 'static)> {
+        Some(self.cause.as_deref()?)
+    }
+}

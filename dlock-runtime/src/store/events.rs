@@ -1,15 +1,18 @@
 //! News from a store that no request asked for.
 
-use std::{fmt, sync::Weak};
+use std::{fmt, sync::Arc};
 
 use super::{Claim, ClaimId, Key};
 
-/// The driver's side of [`Events`].
-pub(crate) trait Listener: Send + Sync {
-    fn front(&self, front: &[Claim]);
-    fn retry(&self, key: &Key);
-    fn lost(&self, id: ClaimId);
-    fn recheck(&self);
+/// What a store reports, as the method of [`Events`] with the same name says.
+#[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
+#[expect(missing_docs, reason = "the methods explain them")]
+pub enum Event<'a> {
+    Front(&'a [Claim]),
+    Retry(&'a Key),
+    Lost(ClaimId),
+    Recheck,
 }
 
 /// How a store reaches its driver. Call it from any thread, with none of the store's own mutexes
@@ -19,11 +22,16 @@ pub(crate) trait Listener: Send + Sync {
 /// time and nothing else. A store that can't push should poll, and report what it finds here.
 #[derive(Clone)]
 pub struct Events {
-    pub(crate) client: u64,
-    pub(crate) listener: Weak<dyn Listener>,
+    client: u64,
+    listener: Arc<dyn Fn(Event<'_>) + Send + Sync>,
 }
 
 impl Events {
+    /// Events for the claims of `client`, which go to `listener`.
+    pub fn new(client: u64, listener: impl Fn(Event<'_>) + Send + Sync + 'static) -> Self {
+        Self { client, listener: Arc::new(listener) }
+    }
+
     /// The [`ClaimId::client`] of every claim that this driver makes.
     #[must_use]
     pub fn client(&self) -> u64 {
@@ -33,28 +41,22 @@ impl Events {
     /// Reports the [front](super::Front) of a queue. This driver's claims in it are granted if the
     /// rule admits them.
     pub fn front(&self, front: &[Claim]) {
-        self.tell(|driver| driver.front(front));
+        (self.listener)(Event::Front(front));
     }
 
     /// Hints that `key` may be free, so that [refused](super::Answer::Refused) claims ask again.
     pub fn retry(&self, key: &Key) {
-        self.tell(|driver| driver.retry(key));
+        (self.listener)(Event::Retry(key));
     }
 
     /// Reports that a claim is gone. Its lease has ended by the time this returns.
     pub fn lost(&self, id: ClaimId) {
-        self.tell(|driver| driver.lost(id));
+        (self.listener)(Event::Lost(id));
     }
 
     /// Has every claim renewed, or its request repeated, now: after lost data or missed events.
     pub fn recheck(&self) {
-        self.tell(|driver| driver.recheck());
-    }
-
-    fn tell(&self, news: impl FnOnce(&dyn Listener)) {
-        if let Some(driver) = self.listener.upgrade() {
-            news(&*driver);
-        }
+        (self.listener)(Event::Recheck);
     }
 }
 

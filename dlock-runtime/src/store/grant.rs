@@ -5,7 +5,13 @@
 //! for one of N permits, any number for shared. Claims ahead only ever disappear, so a grant stays
 //! true for as long as the claim lives.
 
-use super::Mode;
+use super::{Claim, Mode};
+
+/// The claims at the start of `front` that hold the key.
+#[must_use]
+pub fn holding(front: &[Claim]) -> &[Claim] {
+    &front[..holders(front.iter().map(|claim| claim.mode))]
+}
 
 /// How many claims at the start of `queue` hold the key. Reads at most one claim past them.
 pub fn holders(queue: impl IntoIterator<Item = Mode>) -> usize {

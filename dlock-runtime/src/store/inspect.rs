@@ -6,6 +6,7 @@ use super::{Claim, Key};
 
 /// A claim, with what only operators need.
 #[derive(Clone, Debug)]
+#[non_exhaustive]
 pub struct Record {
     /// The claim, with its owner.
     pub claim: Claim,
@@ -17,8 +18,17 @@ pub struct Record {
     pub revoked: bool,
 }
 
+impl Record {
+    /// A claim that is neither kept nor revoked.
+    #[must_use]
+    pub fn new(claim: Claim, age: Duration) -> Self {
+        Self { claim, age, kept: false, revoked: false }
+    }
+}
+
 /// One page of keys.
 #[derive(Clone, Debug, Default)]
+#[non_exhaustive]
 pub struct Scan {
     /// Each key with its claims in ticket order. May be empty before the last page.
     pub queues: Vec<(Key, Vec<Record>)>,
@@ -29,6 +39,7 @@ pub struct Scan {
 /// The result of checking one right or server setting.
 #[derive(Clone, Debug)]
 #[cfg_attr(feature = "serde", derive(serde::Serialize))]
+#[non_exhaustive]
 pub struct Finding {
     /// How much it matters.
     pub severity: Severity,

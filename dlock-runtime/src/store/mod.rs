@@ -3,7 +3,9 @@
 //! A store appends a claim, renews it, removes it, and tells those behind. It decides nothing
 //! else: who holds a key follows from the [grant rule](grant), and retries, deadlines, batching
 //! and renewal belong to the driver. Implement [`Connect`], [`Store`] and [`Link`], and name the
-//! result with [`BackendConfig::custom`](crate::BackendConfig::custom).
+//! result with [`Config::scheme`](crate::Config::scheme) or
+//! [`BackendConfig::custom`](crate::BackendConfig::custom). [`Model`] is the contract as code, and
+//! `Suite`, in the feature `test-suite`, checks a store against it.
 //!
 //! # What every store guarantees
 //!
@@ -15,28 +17,44 @@
 //!   Whoever passes an expired claim removes it, and no renewal brings it back.
 
 mod claim;
+mod clock;
+mod credentials;
+mod endpoint;
 mod error;
 mod events;
 pub mod grant;
 mod inspect;
+mod key;
+mod model;
+mod profile;
 mod request;
+#[cfg(any(test, feature = "test-suite"))]
+mod suite;
+mod tls;
 mod trust;
 
 use std::{any::Any, sync::Arc, time::Duration};
 
 pub use async_trait::async_trait;
 
-pub(crate) use self::events::Listener;
+#[cfg(any(test, feature = "test-suite"))]
+pub use self::suite::Suite;
 pub use self::{
-    claim::{Claim, ClaimId, Front, Mode, Owner, Ticket},
+    claim::{Claim, ClaimId, Front, Mode, Owner, PASS_BITS, Ticket},
+    clock::Moment,
+    credentials::{Credentials, CredentialsCallback},
+    endpoint::{Endpoint, Login},
     error::{StoreError, StoreErrorKind},
-    events::Events,
+    events::{Event, Events},
     inspect::{Finding, Record, Scan, Severity},
+    key::Key,
+    model::Model,
+    profile::{Fairness, Placement, Profile},
     request::{Action, Answer, Live, Request},
+    tls::{Pem, Tls},
     trust::Trust,
 };
-use crate::{BackendConfig, Tls};
-pub use crate::{clock::Moment, key::Key};
+pub use crate::background::{Task, is_background, report, supervise};
 
 /// Opens a store. Runs once per backend, on dlock's own thread.
 #[async_trait]
@@ -57,19 +75,14 @@ pub struct Setup {
     /// Keeps applications on one server apart: 1 to 64 ASCII letters, digits, `-`, `_` or `.`,
     /// starting with a letter or digit.
     pub namespace: String,
-    /// The URL and the options beside it.
-    pub config: BackendConfig,
+    /// The URL, TLS and login.
+    pub endpoint: Endpoint,
+    /// For a store that has tables: what their names start with, if the program says.
+    pub table: Option<String>,
+    /// For a store that has tables: whether to create missing ones, if the program says.
+    pub create_tables: Option<bool>,
     /// Where the store sends news that nobody asked for.
     pub events: Events,
-}
-
-impl Setup {
-    /// The backend's [`tls`](BackendConfig::tls) setting. A store that can't honour one must refuse
-    /// to connect.
-    #[must_use]
-    pub fn tls(&self) -> Option<&Tls> {
-        self.config.tls.as_ref()
-    }
 }
 
 /// An open store. Its async methods run on dlock's thread, under a deadline.
@@ -127,67 +140,4 @@ pub trait Link: Send {
     /// After an `Err`, or if this future is dropped, the link is dropped and any part of the batch
     /// may or may not have been applied.
     async fn apply(&mut self, batch: &[Request]) -> Result<Vec<Answer>, StoreError>;
-}
-
-/// What a store can do, and how to drive it.
-#[derive(Clone, Copy, Debug)]
-pub struct Profile {
-    /// Where batches are sent from.
-    pub placement: Placement,
-    /// How many batches to keep in flight per runtime and partition.
-    pub links: usize,
-    /// The most requests in one batch.
-    pub batch: usize,
-    /// Whether the removals of uncontended claims go in batches of their own, for a store that
-    /// serves those faster than a mixed one.
-    pub removals_apart: bool,
-    /// How long a batch may take, connecting included. After a time-out it gets up to four times
-    /// this. It is also the default of [`BackendConfig::timeout`], and is raised to that.
-    pub timeout: Duration,
-    /// Whether claims expire by themselves. If not, a removal is retried until it succeeds.
-    pub expires: bool,
-    /// Whether the store keeps arrival order.
-    pub fairness: Fairness,
-    /// Whether the store can count permits.
-    pub permits: bool,
-    /// Whether the store offers the `row` and `optimistic` strategies.
-    pub transactions: bool,
-}
-
-impl Default for Profile {
-    fn default() -> Self {
-        Self {
-            placement: Placement::Caller,
-            links: 2,
-            batch: 512,
-            removals_apart: false,
-            timeout: Duration::from_secs(2),
-            expires: true,
-            fairness: Fairness::Optional,
-            permits: true,
-            transactions: false,
-        }
-    }
-}
-
-/// Where a store's batches are sent from.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Placement {
-    /// Acquire and release on the caller's runtime, the rest on dlock's thread.
-    Caller,
-    /// Everything on dlock's thread.
-    Keeper,
-    /// Wherever the request arises, for a store whose [`Link::apply`] never waits.
-    Inline,
-}
-
-/// Whether a store keeps arrival order.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Fairness {
-    /// It can't: `fair = true` is an error.
-    Unsupported,
-    /// On request.
-    Optional,
-    /// Unless `fair = false`.
-    Default,
 }

@@ -6,6 +6,7 @@ use super::{ClaimId, Front, Key, Mode, Owner, StoreError, Ticket, Trust};
 
 /// One operation on one claim.
 #[derive(Clone, Debug)]
+#[non_exhaustive]
 pub struct Request {
     /// The claim's key.
     pub key: Key,
@@ -24,14 +25,17 @@ pub struct Request {
 }
 
 /// What to do with a claim. No action shortens a lease, `Remove` aside.
+///
+/// A store answers an action that it does not know with a [permanent](StoreError::permanent) error.
 #[derive(Clone, Debug)]
+#[non_exhaustive]
 pub enum Action {
     /// Put the claim at the back of its queue, with a lease of `ttl` if it is first, else of
     /// `waiting`. If it is there already it keeps its ticket, and its lease is extended likewise.
     ///
-    /// Answers `Live`, `Refused` or `Failed`.
+    /// Answers `Live`, `Refused` or `Failed`; or for a claim that is there already, as `Wait` does.
     Append {
-        /// `None` asks for `Refused` rather than a place behind others.
+        /// `None` asks for `Refused` rather than a place behind others. A store may queue it anyway.
         waiting: Option<Duration>,
     },
     /// Extend a waiting claim by `lease`, clear expired claims ahead of it, and report the front.
@@ -56,13 +60,14 @@ pub enum Action {
     /// Answers `Gone` or `Failed`.
     Remove {
         /// Instead leave the claim in place for exactly this long, even if its client dies. Later
-        /// requests for a kept claim change nothing and answer `Gone`.
+        /// requests for a kept claim change nothing and answer `Gone`. A revoked one is not kept.
         keep: Option<Duration>,
     },
 }
 
 /// A store's answer to one request.
 #[derive(Clone, Debug)]
+#[non_exhaustive]
 pub enum Answer {
     /// The claim is in its queue.
     Live(Live),
@@ -79,6 +84,7 @@ pub enum Answer {
 
 /// The state of a claim that is in its queue.
 #[derive(Clone, Debug)]
+#[non_exhaustive]
 pub struct Live {
     /// Its place.
     pub ticket: Ticket,
@@ -89,4 +95,20 @@ pub struct Live {
     pub front: Option<Front>,
     /// A second limit on the lease, shared with other claims.
     pub trust: Option<Trust>,
+}
+
+impl Request {
+    /// A request for an exclusive claim that may wait.
+    #[must_use]
+    pub fn new(key: Key, id: ClaimId, owner: Owner, ttl: Duration, action: Action) -> Self {
+        Self { key, id, mode: Mode::Exclusive, owner, ttl, tries_once: false, action }
+    }
+}
+
+impl Live {
+    /// A claim whose lease has no other limit.
+    #[must_use]
+    pub fn new(ticket: Ticket, lease: Duration, front: Option<Front>) -> Self {
+        Self { ticket, lease, front, trust: None }
+    }
 }

@@ -35,9 +35,11 @@ impl Trust {
     pub fn until(&self) -> Moment {
         Moment(self.0.load(SeqCst))
     }
+}
 
-    pub(crate) fn same(a: &Option<Self>, b: &Option<Self>) -> bool {
-        a.as_ref().map(|trust| Arc::as_ptr(&trust.0))
-            == b.as_ref().map(|trust| Arc::as_ptr(&trust.0))
+/// Only clones are equal.
+impl PartialEq for Trust {
+    fn eq(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.0, &other.0)
     }
 }

@@ -7,10 +7,15 @@ use tokio::time::{Instant, timeout, timeout_at};
 use super::{
     TransactionConnection,
     open::{Blame, Failure, Open},
-    scripts::Rejection,
     start::{Started, back_off, start},
 };
-use crate::{Guard, Lease, Lock, LockError, Loss, lock::Purpose, store::Moment};
+use crate::{
+    error::{LockError, Loss, Subject, error},
+    lease::{Guard, Lease},
+    lock::{Lock, Purpose},
+    store::Moment,
+    stores::sql::transaction::Rejection,
+};
 
 /// The attempts of one call. Each is a [`begin`](Self::begin), an [`Attempt::run`] and a commit.
 pub struct Transaction {
@@ -95,7 +100,7 @@ impl Transaction {
         let started = Box::pin(self.start(C::DATABASE)).await?;
         let Started { open, guard } = self.started.insert(started);
         let deadline = open.unclaimed_since().map(|began| began + self.lock.ttl);
-        let connection = C::of(open.session()).expect("`start` checked the kind of database");
+        let connection = C::of(open.connection()).expect("`start` checked the kind of database");
         Ok((connection, Attempt { guard, deadline }))
     }
 
@@ -154,13 +159,10 @@ impl Transaction {
         if self.purpose == Purpose::Optimistic {
             back_off(self.failed).await;
         }
-        start(&self.lock, self.purpose, kind).await.map_err(|error| match error.body_ran() {
-            true => error,
-            false => LockError::Conflict {
-                key: error.key().into(),
-                backend: error.backend().into(),
-                reason: format!("an attempt was rolled back, and the next did not start: {error}"),
-            },
+        start(&self.lock, self.purpose, kind).await.map_err(|error| {
+            let reason = format!("an attempt was rolled back, and the next did not start: {error}");
+            let subject = Subject { key: error.key(), backend: error.backend() };
+            if error.body_ran() { error } else { error!(subject, Conflict, reason: reason) }
         })
     }
 
@@ -175,10 +177,9 @@ impl Transaction {
         self.lock.has_run = true;
         let patience = lease.0.backend.driver().timeout;
         let mut release_by = None;
-        let conflict = |reason: &str| {
-            let (key, backend) = subject(lease);
-            Verdict::Error(LockError::Conflict { key, backend, reason: reason.into() })
-        };
+        let conflict =
+            |why: &str| Verdict::Error(error!(lease.0.subject(0), Conflict, reason: why));
+        let frees = self.lock.min_hold.is_none() && started.guard.is_alone_with(&open.hold);
         // A body that was cut short may be mid-statement, so its connection is closed instead.
         let verdict = match outcome {
             None => {
@@ -186,7 +187,7 @@ impl Transaction {
                 conflict("the attempt outlasted `ttl`; raise that or `retries`")
             }
             Some(Err(lost)) => Verdict::Error(lost),
-            Some(Ok(true)) => match open.commit(self.lock.min_hold.is_none()).await {
+            Some(Ok(true)) => match open.commit(frees).await {
                 Ok(()) => Verdict::Output(true),
                 Err(failure) => Verdict::Error(self.explain(open, lease, failure).await),
             },
@@ -203,6 +204,7 @@ impl Transaction {
             }
         };
 
+        let is_unclaimed = lease.0.parts[0].is_unclaimed();
         drop(started.open);
         match verdict {
             Verdict::Output(committed) => {
@@ -214,8 +216,9 @@ impl Transaction {
                 }
                 Ok(())
             }
-            Verdict::Error(error @ LockError::Lost { .. })
-                if started.guard.lease().0.needs_claims() =>
+            // A nested call has stopped the attempt.
+            Verdict::Error(error @ LockError::Lost { reason: Loss::Released, .. })
+                if is_unclaimed =>
             {
                 self.stopped = Some(started.guard);
                 Err(error)
@@ -233,48 +236,43 @@ impl Transaction {
 
     /// Rolls back what a failed commit left open, and gives the caller's error.
     async fn explain(&self, open: &mut Open, lease: &Lease, failure: Failure) -> LockError {
-        let (key, backend) = subject(lease);
-        let (rejection, error) = match failure {
+        let subject = lease.0.subject(0);
+        let (rejection, cause) = match failure {
             Failure::Lost(lost) => return lost,
-            Failure::Rejected(rejection, error) => (rejection, error),
-            Failure::Unanswered(error) => {
-                return LockError::CommitUnknown { key, backend, reason: error.to_string() };
-            }
+            Failure::Rejected(rejection, cause) => (Some(rejection), cause),
+            Failure::Unanswered(cause) => (None, cause),
         };
         // After any other error a reply may still be on its way.
-        if error.as_database_error().is_some() {
+        if rejection.is_some() && cause.as_database_error().is_some() {
             _ = open.roll_back().await;
         }
-        match rejection {
-            Rejection::Overtaken if open.unclaimed_since().is_some() => {
-                let reason = "another writer had the key first; raise `retries`".into();
-                LockError::Conflict { key, backend, reason }
+        let error = match rejection {
+            None => error!(subject, CommitUnknown, reason: cause.to_string()),
+            Some(Rejection::Overtaken) if open.unclaimed_since().is_some() => {
+                error!(subject, Conflict, reason: "another writer had the key first; raise `retries`")
             }
-            Rejection::Overtaken => {
-                let expired = LockError::Lost { key, backend, reason: Loss::Expired };
-                lease.0.check().err().unwrap_or(expired)
+            Some(Rejection::Overtaken) => lease
+                .0
+                .check()
+                .err()
+                .unwrap_or_else(|| error!(subject, Lost, reason: Loss::Expired)),
+            Some(Rejection::Contention) if self.retries.is_some() => {
+                error!(subject, Conflict, reason: cause.to_string())
             }
-            Rejection::Contention if self.retries.is_some() => {
-                LockError::Conflict { key, backend, reason: error.to_string() }
-            }
-            Rejection::Ended => ended(lease),
-            Rejection::Failed => {
+            Some(Rejection::Ended) => ended(lease),
+            Some(Rejection::Failed) => {
                 let reason =
                     "a statement or `begin` failed, yet the body returned `Ok`; return its error";
-                LockError::CommitRefused { key, backend, reason: reason.into() }
+                error!(subject, CommitRefused, reason: reason)
             }
-            _ => LockError::CommitRefused { key, backend, reason: error.to_string() },
-        }
+            Some(_) => error!(subject, CommitRefused, reason: cause.to_string()),
+        };
+        error.caused_by(cause.into())
     }
 }
 
 fn ended(lease: &Lease) -> LockError {
-    let (key, backend) = subject(lease);
     let reason = "the transaction ended during the body, by its own COMMIT, ROLLBACK or DDL, by a \
                   `begin` that it dropped, or by a deadlock that it ignored";
-    LockError::CommitUnknown { key, backend, reason: reason.into() }
-}
-
-fn subject(lease: &Lease) -> (String, String) {
-    (lease.key().to_owned(), lease.backend().to_owned())
+    error!(lease.0.subject(0), CommitUnknown, reason: reason)
 }

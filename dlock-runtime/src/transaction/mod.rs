@@ -12,20 +12,11 @@
 //!   it had, with no claim, before the transaction began. The commit raises it, as any claim does.
 
 mod attempt;
-mod database;
-#[cfg(feature = "mysql")]
-mod mysql;
 mod open;
-mod pool;
-#[cfg(feature = "postgres")]
-mod postgres;
-mod reaper;
-mod scripts;
 mod start;
 
 pub use self::attempt::{Attempt, Ran, Transaction};
-pub(crate) use self::database::Database;
-use crate::{Lease, Lock, LockError};
+use crate::{error::LockError, lease::Lease, lock::Lock, stores::sql::transaction::Pooled};
 
 /// What the body of a `row` or `optimistic` lock gets: sqlx's `PgConnection` or `MySqlConnection`.
 #[diagnostic::on_unimplemented(
@@ -33,10 +24,32 @@ use crate::{Lease, Lock, LockError};
     label = "use `&mut sqlx::PgConnection` or `&mut sqlx::MySqlConnection`",
     note = "they need the `postgres` or `mysql` feature of dlock-runtime, and sqlx 0.9"
 )]
-pub trait TransactionConnection: pool::Sealed + Send + 'static {
+pub trait TransactionConnection: Send + 'static {
     /// The kind of database, as errors name it.
     const DATABASE: &'static str;
+
+    /// Only dlock can name the argument's type, so only it implements this.
+    #[doc(hidden)]
+    fn of(pooled: &mut Pooled) -> Option<&mut Self>;
 }
+
+macro_rules! connection {
+    ($connection:ty, $variant:ident, $database:literal) => {
+        impl TransactionConnection for $connection {
+            const DATABASE: &'static str = $database;
+
+            #[allow(irrefutable_let_patterns, reason = "one feature may be on alone")]
+            fn of(pooled: &mut Pooled) -> Option<&mut Self> {
+                if let Pooled::$variant(connection) = pooled { Some(connection) } else { None }
+            }
+        }
+    };
+}
+
+#[cfg(feature = "postgres")]
+connection!(sqlx::PgConnection, Postgres, "PostgreSQL");
+#[cfg(feature = "mysql")]
+connection!(sqlx::MySqlConnection, MySql, "MySQL");
 
 impl Lock {
     /// Takes the lock and runs `body` in a transaction, which commits on `Ok` if the lock is still

@@ -5,8 +5,15 @@ use std::{
     time::Duration,
 };
 
-use super::{Database, pool::Session, reaper::Abandoned, scripts::Rejection};
-use crate::{LockError, Loss, driver::PASS_BITS, lease::hold::Hold, store::Moment};
+use crate::{
+    error::{LockError, Loss},
+    lease::hold::Hold,
+    store::{Moment, PASS_BITS},
+    stores::sql::{
+        Sql,
+        transaction::{Abandoned, Pooled, Rejection, Transactions, new_id},
+    },
+};
 
 /// How much longer than its `ttl` an optimistic attempt pins a key's row, so that those that follow
 /// need not.
@@ -16,27 +23,23 @@ const RESERVE: Duration = Duration::from_secs(1);
 /// A commit gets `ttl` to answer, within these bounds.
 const COMMIT: [Duration; 2] = [Duration::from_secs(5), Duration::from_secs(60)];
 
-/// Names a transaction to the reaper. It has at most 18 digits, and is never 0.
-pub(super) fn new_id() -> i64 {
-    let random = getrandom::u64().unwrap_or_else(|_| fastrand::u64(..));
-    (random >> 5).cast_signed() | 1
-}
-
 /// Unless it is known to have ended, dropping this closes the connection. No pool ever gets back a
 /// transaction, a setting or half a reply.
 pub(super) struct Open {
-    database: Arc<Database>,
-    hold: triomphe::Arc<Hold>,
+    shared: Arc<Transactions>,
+    pub(super) hold: triomphe::Arc<Hold>,
     ttl: Duration,
     id: i64,
-    names: Vec<String>,
+    names: Vec<Vec<u8>>,
     /// `None` only while this is dropped.
-    session: Option<Session>,
+    connection: Option<Pooled>,
     state: State,
     /// Under no claims, the ticket that each key had at the start.
     seen: Option<Vec<i64>>,
     /// The database noted its time between these two moments.
     clock: [Moment; 2],
+    /// Whether its commit removes its claims.
+    frees: bool,
     committing: Option<Committing>,
 }
 
@@ -49,7 +52,7 @@ enum State {
 }
 
 /// Keeps a hold's keys from being freed or handed on while a commit under them may still land.
-pub(super) struct Committing(triomphe::Arc<Hold>);
+struct Committing(triomphe::Arc<Hold>);
 
 impl Drop for Committing {
     fn drop(&mut self) {
@@ -74,27 +77,28 @@ pub(super) enum Blame {
 
 impl Open {
     pub(super) fn new(
-        database: &Arc<Database>,
+        shared: &Arc<Transactions>,
         hold: &triomphe::Arc<Hold>,
         ttl: Duration,
-        session: Session,
+        connection: Pooled,
     ) -> Self {
         Self {
-            database: Arc::clone(database),
+            shared: Arc::clone(shared),
             hold: hold.clone(),
             ttl,
             id: new_id(),
-            names: hold.parts.iter().map(|part| database.name(&part.key)).collect(),
-            session: Some(session),
+            names: hold.parts.iter().map(|part| shared.name(&part.key)).collect(),
+            connection: Some(connection),
             state: State::Clean,
             seen: None,
             clock: [Moment::now(); 2],
+            frees: false,
             committing: None,
         }
     }
 
-    pub(super) fn session(&mut self) -> &mut Session {
-        self.session.as_mut().expect("only `drop` takes the session")
+    pub(super) fn connection(&mut self) -> &mut Pooled {
+        self.connection.as_mut().expect("only `drop` takes the connection")
     }
 
     /// When the transaction began, if no claim stands behind it.
@@ -104,14 +108,7 @@ impl Open {
 
     /// Begins under the hold's claims.
     pub(super) async fn begin_row(&mut self) -> sqlx::Result<()> {
-        let (parts, id) = (&self.hold.parts, self.id);
-        let sql = self.database.scripts.begin_row.with_keys(
-            &self.names,
-            |at| parts[at].token(),
-            format!("'{id}'"),
-            &[("{id}", &id), ("{ticket}", &(parts[0].token() >> PASS_BITS))],
-        );
-        self.begin(sql).await
+        self.begin(self.shared.scripts.begin_row).await
     }
 
     /// Begins under no claims and sets the hold's tokens. Returns `false` if a key has a claim.
@@ -120,7 +117,7 @@ impl Open {
         let count = self.names.len();
         let known = |tickets: &[i64]| tickets.len() == count && tickets.iter().all(|it| *it > 0);
         if !known(&tickets) && !tickets.contains(&-1) {
-            let pin = self.database.pin(&self.names, self.ttl + PIN_AHEAD);
+            let pin = self.shared.pin(&self.names, self.ttl + PIN_AHEAD);
             tickets = self.tickets(pin, self.ttl).await?;
         }
         if !known(&tickets) {
@@ -130,12 +127,7 @@ impl Open {
             part.token.store((ticket.cast_unsigned() + 1) << PASS_BITS, SeqCst);
         }
         self.seen = Some(tickets);
-        let sql = self.database.scripts.begin_optimistic.with(&[
-            ("{id}", &self.id),
-            ("{milliseconds}", &self.ttl.as_micros().div_ceil(1000)),
-            ("{seconds}", &self.ttl.as_micros().div_ceil(1_000_000)),
-        ]);
-        self.begin(sql).await.map(|()| true)
+        self.begin(self.shared.scripts.begin_optimistic).await.map(|()| true)
     }
 
     /// Commits, in one message that first checks the lock. If the call is to `free` its keys
@@ -144,8 +136,6 @@ impl Open {
         if let Some(rejection) = self.miscount() {
             return Err(Failure::Rejected(rejection, sqlx::Error::BeginFailed));
         }
-        // With a handle besides this and the guard's, something may still run under the lease.
-        let free = free && triomphe::Arc::count(&self.hold) == 2;
         if !self.hold.pin() {
             return Err(Failure::Lost(self.hold.error(&Loss::Released.into())));
         }
@@ -154,20 +144,27 @@ impl Open {
             Failure::Rejected(Rejection::of(&error).unwrap_or(Rejection::Other), error)
         })?;
         let claimed = free && self.seen.is_none() && self.hold.sources.is_empty();
-        let driver = Arc::clone(self.hold.backend.driver());
-        let sealed = self.hold.tenure.clone().filter(|tenure| claimed && driver.seal(tenure));
-        let sql = self.commit_script(sealed.is_some());
+        let (driver, call) =
+            (Arc::clone(self.hold.backend.driver()), self.hold.call().map(|it| it.id));
+        let sealed = call.filter(|call| claimed && driver.with(|client| client.seal(*call)));
+        self.frees = sealed.is_some();
+        let scripts = self.shared.scripts;
+        let sql = self.sql(if self.seen.is_some() {
+            scripts.commit_optimistic
+        } else {
+            scripts.commit_row
+        });
         self.hold.check().map_err(Failure::Lost)?;
 
         self.committing = Some(committing);
-        let limit = self.ttl.clamp(COMMIT[0], COMMIT[1]).max(self.database.step());
-        let result = match self.session().run_within(limit, sql).await {
+        let limit = self.ttl.clamp(COMMIT[0], COMMIT[1]).max(self.shared.step());
+        let result = match self.end(limit, sql).await {
             Ok(verdict) if verdict.len() != 1 => {
+                self.state = State::Begun;
                 return Err(Failure::Unanswered(sqlx::Error::RowNotFound));
             }
             Ok(freed) => {
-                self.ended();
-                sealed.filter(|_| freed == [1]).inspect(|tenure| driver.removed(tenure));
+                sealed.filter(|_| freed == [1]).inspect(|call| driver.with(|it| it.removed(*call)));
                 Ok(())
             }
             Err(error) => match Rejection::of(&error) {
@@ -181,16 +178,15 @@ impl Open {
 
     /// Rolls back. Gives how long a statement must wait before it can lose a deadlock.
     pub(super) async fn roll_back(&mut self) -> sqlx::Result<Duration> {
-        let sql = self.database.scripts.rollback.with(&[("{id}", &self.id)]);
-        let micros = self.run(sql).await?.pop().unwrap_or_default();
-        self.ended();
+        let sql = self.sql(self.shared.scripts.rollback);
+        let micros = self.end(self.shared.step(), sql).await?.pop().unwrap_or_default();
         Ok(Duration::from_micros(micros.unsigned_abs()))
     }
 
     /// Rolls back after the body's error, and says what that error means. A rival may have caused
     /// it by having the key meanwhile, or by winning a deadlock and being about to commit.
     pub(super) async fn roll_back_and_blame(&mut self, ran: Duration) -> sqlx::Result<Blame> {
-        let intact = self.database.scripts.intact.with(&[]);
+        let intact = self.sql(self.shared.scripts.intact);
         let rejection = match self.miscount() {
             Some(Rejection::Ended) => return Ok(Blame::Ended),
             Some(_) => return Ok(Blame::Body),
@@ -215,104 +211,102 @@ impl Open {
 
     /// What sqlx has done to the transaction, if it has rolled back a level of dlock's.
     fn miscount(&mut self) -> Option<Rejection> {
-        match self.session().depth() {
-            (0, _) => Some(Rejection::Ended),
-            (depth, begun) => (depth < begun).then_some(Rejection::Failed),
-        }
+        let rejection =
+            if self.connection().depth() == 0 { Rejection::Ended } else { Rejection::Failed };
+        self.connection().miscount().is_lt().then_some(rejection)
     }
 
     /// A stale or vague reading of the database's clock would waste the lease, or overstate it.
     async fn note_time(&mut self) -> sqlx::Result<()> {
         if self.seen.is_none() && Moment::now().since(self.clock[0]) > self.ttl / 8 {
-            let (sent, sql) = (Moment::now(), self.database.scripts.clock.with(&[]));
+            let (sent, sql) = (Moment::now(), self.sql(self.shared.scripts.clock));
             self.run(sql).await?;
             self.clock = [sent, Moment::now()];
         }
         Ok(())
     }
 
-    fn commit_script(&self, free: bool) -> String {
-        let (scripts, parts) = (&self.database.scripts, &self.hold.parts);
-        match &self.seen {
-            Some(seen) => scripts.commit_optimistic.with_keys(
-                &self.names,
-                |at| seen[at].cast_unsigned(),
-                0,
-                &[("{id}", &self.id)],
-            ),
-            None => scripts.commit_row.with_keys(
-                &self.names,
-                |at| parts[at].token() >> PASS_BITS,
-                0,
-                &[
-                    ("{id}", &self.id),
-                    ("{free}", &free),
-                    ("{reserve}", &(self.ttl / 3).min(RESERVE).as_micros()),
-                    ("{lease}", &self.hold.lease_end().since(self.clock[1]).as_micros()),
-                ],
-            ),
-        }
+    /// Fills in one of the transaction's scripts.
+    fn sql(&self, script: &str) -> String {
+        let (ttl, keys) = (self.ttl.as_micros(), || self.names.iter().zip(0..));
+        let token = |at: usize| self.hold.parts[at].token();
+        let ticket =
+            |at| self.seen.as_ref().map_or(token(at) >> PASS_BITS, |seen| seen[at].cast_unsigned());
+        self.shared.tables().fill(script, |sql, hole| match hole {
+            "names" => sql.list(&self.names, Sql::bytes),
+            "count" => sql.number(self.names.len()),
+            "ticket" => sql.number(ticket(0)),
+            "tickets" => sql.list(keys(), |sql, (_, at)| sql.number(ticket(at))),
+            "tokens" => sql.list(keys(), |sql, (_, at)| sql.number(token(at))),
+            "ticket rows" => sql.list(keys(), |sql, (name, at)| {
+                sql.text("(").bytes(name).text(",").number(ticket(at)).text(",0)")
+            }),
+            "token rows" => sql.list(keys(), |sql, (name, at)| {
+                sql.text("(").bytes(name).text(",").number(token(at));
+                sql.text(",'").number(self.id).text("')")
+            }),
+            "milliseconds" => sql.number(ttl.div_ceil(1000)),
+            "seconds" => sql.number(ttl.div_ceil(1_000_000)),
+            "free" => sql.text(if self.frees { "true" } else { "false" }),
+            "reserve" => sql.number(RESERVE.as_micros().min(ttl / 3)),
+            "lease" => sql.number(self.hold.lease_end().since(self.clock[1]).as_micros()),
+            _ => sql.number(self.id),
+        })
     }
 
-    async fn begin(&mut self, sql: String) -> sqlx::Result<()> {
+    async fn begin(&mut self, script: &str) -> sqlx::Result<()> {
         self.state = State::Begun;
-        let sent = Moment::now();
-        let (counted, wanted) = self.session().depth();
-        if self.database.given.is_none() && counted == wanted {
-            let sql = [&sql, ";", self.database.scripts.spare].concat();
-            self.run(sql).await?;
-        } else {
-            let limit = self.database.step();
-            self.session().begin(limit, sql).await?;
-        }
+        let (sent, sql) = (Moment::now(), self.sql(script));
+        let (limit, is_own) = (self.shared.step(), self.shared.given.is_none());
+        self.connection().begin(limit, sql, is_own).await?;
         self.clock = [sent, Moment::now()];
         Ok(())
     }
 
     /// Runs `first`, then reads the keys' tickets. See `tickets.sql`.
     async fn tickets(&mut self, first: String, ttl: Duration) -> sqlx::Result<Vec<i64>> {
-        let (script, names) = (&self.database.scripts.tickets, self.names.join(","));
-        let sql = first + &script.with(&[("{ttl}", &ttl.as_micros()), ("{names}", &names)]);
+        let read = self.shared.tables().fill(self.shared.scripts.tickets, |sql, hole| match hole {
+            "names" => sql.list(&self.names, Sql::bytes),
+            _ => sql.number(ttl.as_micros()),
+        });
         self.state = State::Asking;
-        let tickets = self.run(sql).await?;
+        let tickets = self.run(first + &read).await?;
         self.state = State::Clean;
         Ok(tickets)
     }
 
     async fn run(&mut self, sql: String) -> sqlx::Result<Vec<i64>> {
-        let limit = self.database.step();
-        self.session().run_within(limit, sql).await
+        let limit = self.shared.step();
+        self.connection().run(limit, sql).await
     }
 
-    fn ended(&mut self) {
-        let (counted, wanted) = self.session().depth();
-        if counted == wanted {
+    async fn end(&mut self, limit: Duration, sql: String) -> sqlx::Result<Vec<i64>> {
+        let (is_own, is_counted) =
+            (self.shared.given.is_none(), self.connection().miscount().is_eq());
+        let numbers = self.connection().end(limit, sql, is_own).await?;
+        if is_counted {
             self.state = State::Clean;
         }
-        // Nobody else borrows from dlock's own pool. Left with its count, a connection saves the
-        // next transaction the round trips that sqlx would take to count down and up again.
-        if self.database.given.is_some() {
-            self.session().end();
-        }
+        Ok(numbers)
     }
 }
 
 impl Drop for Open {
     fn drop(&mut self) {
         // sqlx spawns a task when a connection is dropped.
-        let runtime = self.hold.backend.runtime();
+        let runtime = self.hold.backend.driver().runtime();
         let _context = runtime.enter();
-        let session = self.session.take();
+        let connection = self.connection.take();
         if self.state != State::Clean {
-            session.into_iter().for_each(Session::close);
+            connection.into_iter().for_each(Pooled::close);
         }
         if self.state == State::Begun {
             let mut until = Moment::now() + self.ttl;
             if self.committing.is_some() && self.seen.is_none() {
                 until = until.max(self.hold.lease_end());
             }
-            let _committing = self.committing.take();
-            self.database.reaper.abandon(Abandoned { id: self.id, until, _committing });
+            let _until_then = self.committing.take().map(|it| Box::new(it) as _);
+            self.shared.reaper.abandon(Abandoned { id: self.id, until, _until_then });
         }
     }
 }

@@ -6,14 +6,16 @@ use backon::{BackoffBuilder, ExponentialBuilder};
 use futures_util::FutureExt;
 use tokio::time::{Instant, sleep, timeout};
 
-use super::{Database, open::Open, scripts::Rejection};
+use super::open::Open;
 use crate::{
-    Guard, Lock, LockError, Loss,
-    backends::sql::fault::{self, Cause, Fault},
-    keeper,
-    lease::hold::Hold,
-    lock::Purpose,
+    error::{LockError, Loss, error},
+    lease::{Guard, hold::Hold},
+    lock::{Lock, Purpose, patience::Patience},
     store::StoreError,
+    stores::sql::{
+        fault::{self, Cause},
+        transaction::{Rejection, Transactions},
+    },
 };
 
 /// A lock and its transaction, which is dropped first.
@@ -40,21 +42,18 @@ pub(super) async fn start(
     kind: &str,
 ) -> Result<Started, LockError> {
     let (backend, _) = lock.locate()?;
-    let database = backend
-        .database(kind)
-        .map_err(|reason| LockError::config(lock.first_key(), backend.name(), reason))?;
-    let (mut began, wait) = (Instant::now(), lock.patience(purpose));
-    let left = |began: Instant| match wait {
-        Duration::MAX => wait,
-        _ => wait.saturating_sub(began.elapsed()),
-    };
+    let shared =
+        backend.transactions(kind).map_err(|why| backend.subject(lock.first_key()).config(why))?;
+    let (began, wait) = (Instant::now(), lock.patience(purpose));
+    let mut waiting = Patience::new(wait);
+    waiting.left();
     let patience = backend.driver().timeout;
     let (mut lock, mut failures) = (Cow::Borrowed(lock), 0);
     loop {
         let guard = lock.take(purpose).await.map_err(|error| after(wait, error))?;
         let hold = &guard.lease().0;
-        let limit = left(began).max(patience);
-        let begun = before_body(&guard, begin(database, hold, purpose, lock.ttl, limit)).await;
+        let limit = waiting.left().max(patience);
+        let begun = before_body(&guard, begin(shared, hold, purpose, lock.ttl, limit)).await;
         let error = match begun {
             Ok(Ok(Some(open))) => return Ok(Started { open, guard }),
             Ok(Ok(None)) => {
@@ -62,28 +61,28 @@ pub(super) async fn start(
                 purpose = Purpose::Row;
                 continue;
             }
-            Ok(Err(fault)) => explain(database, hold, fault, wait),
+            Ok(Err(error)) => explain(shared, hold, error, wait),
             Err(lost) if hold.check_sources().is_err() => lost,
             // The call was not polled, so its keys went back and its wait starts over.
             Err(LockError::Lost { reason: Loss::Released, .. }) => {
-                began = Instant::now();
+                waiting = Patience::new(wait);
                 continue;
             }
             Err(lost) => {
                 let reason = format!("the transaction did not begin in time: {lost}");
-                LockError::unavailable(lost.key(), lost.backend(), reason)
+                error!(hold.subject(0), Unavailable, reason: reason)
             }
         };
         guard.finish(Err(&error)).await;
         failures += 1;
         // Even without a `wait`, one more try is due: a pooled connection may have died while idle.
         let second_try = failures == 1 && began.elapsed() < patience;
-        let lasting = matches!(error, LockError::Config { .. }) || left(began).is_zero();
+        let lasting = matches!(error, LockError::Config { .. }) || waiting.left().is_zero();
         if error.body_ran() || lasting && !second_try {
             return Err(error);
         }
         back_off(failures).await;
-        lock = Cow::Owned(lock.into_owned().wait(left(began)));
+        lock = Cow::Owned(lock.into_owned().wait(waiting.left()));
     }
 }
 
@@ -92,27 +91,28 @@ async fn before_body<F: Future>(guard: &Guard, work: F) -> Result<F::Output, Loc
     let (hold, work) = (&guard.lease().0, pin!(work));
     let mut work = guard.watch(work);
     let output = poll_fn(|cx| {
-        hold.tenure.as_ref().inspect(|tenure| tenure.still_waiting(cx));
-        work.poll_unpin(cx)
+        // Polling the call says that it is not parked, and that its body may run.
+        hold.call().inspect(|call| drop(call.poll(cx)));
+        let polled = work.poll_unpin(cx);
+        hold.call().filter(|_| polled.is_pending()).inspect(|call| call.postpone());
+        polled
     });
-    let output = output.await?;
-    hold.tenure.as_ref().inspect(|tenure| tenure.collect());
-    hold.check().map(|()| output)
+    output.await
 }
 
 /// `None` if an optimistic transaction has to take claims.
 async fn begin(
-    database: &Arc<Database>,
+    shared: &Arc<Transactions>,
     hold: &triomphe::Arc<Hold>,
     purpose: Purpose,
     ttl: Duration,
     limit: Duration,
-) -> Result<Option<Open>, Fault> {
+) -> Result<Option<Open>, StoreError> {
     if purpose == Purpose::Optimistic && !hold.sources.is_empty() {
         return Ok(None);
     }
     let asked = Instant::now();
-    let mut open = Open::new(database, hold, ttl, database.session(limit).await?);
+    let mut open = Open::new(shared, hold, ttl, shared.connection(limit).await?);
     let begin = async {
         match purpose {
             Purpose::Row => open.begin_row().await.map(|()| true),
@@ -120,29 +120,27 @@ async fn begin(
         }
     };
     let begun = timeout(limit.saturating_sub(asked.elapsed()), begin).await;
-    Ok(begun.map_err(|_| keeper::silence(hold.backend.driver().timeout))??.then_some(open))
+    Ok(begun.map_err(|_| StoreError::timed_out(hold.backend.driver().timeout))??.then_some(open))
 }
 
-fn explain(database: &Database, hold: &Hold, fault: Fault, waited: Duration) -> LockError {
-    let (key, backend) = (&hold.parts[0].key, hold.backend.name());
-    let outage =
-        |fault| LockError::from_store(key, backend, &StoreError::from(fault).after_start_up());
-    let Fault::Sql(error) = &fault else { return outage(fault) };
-    match (Rejection::of(error), fault::cause(error)) {
-        (Some(Rejection::Overtaken), _) | (_, Cause::LockTimeout) => {
-            LockError::busy(key, backend, None, waited)
+fn explain(shared: &Transactions, hold: &Hold, error: StoreError, waited: Duration) -> LockError {
+    let subject = hold.subject(0);
+    match fault::source(&error).map(|it| (it, Rejection::of(it), fault::cause(it))) {
+        Some((_, Some(Rejection::Overtaken), _) | (.., Cause::LockTimeout)) => {
+            error!(subject, Busy, holder: None, waited: waited)
         }
-        (Some(Rejection::Contention), _) => LockError::deadlock(key, backend, error.to_string()),
-        _ if matches!(error, sqlx::Error::PoolTimedOut) => {
-            let reason = "the pool gave no connection in time; it is full or cut off";
-            LockError::unavailable(key, backend, reason)
+        Some((cause, Some(Rejection::Contention), _)) => {
+            error!(subject, Deadlock, reason: cause.to_string()).caused_by(error)
         }
-        _ if matches!(error, sqlx::Error::PoolClosed) => {
-            LockError::config(key, backend, "`pool` is closed; shut dlock down before closing it")
+        Some((sqlx::Error::PoolTimedOut, ..)) => {
+            error!(subject, Unavailable, reason: "the pool gave no connection in time; it is full or cut off")
         }
-        _ => {
-            database.reconnect();
-            outage(fault)
+        Some((sqlx::Error::PoolClosed, ..)) => {
+            subject.config("`pool` is closed; shut dlock down before closing it")
+        }
+        cause => {
+            cause.inspect(|_| shared.reconnect());
+            subject.store_failed(error.after_start_up())
         }
     }
 }

@@ -146,3 +146,30 @@ async fn a_body_that_blocks_its_thread_past_a_fixed_lease_commits_nothing() {
     fails!(call.await, Lost { reason: Loss::NotRenewed | Loss::Expired, .. });
     assert_eq!(db.cents().await[0], 100);
 }
+
+#[tokio::test]
+async fn a_refused_commit_keeps_its_sqlstate() {
+    let db = db::postgres();
+    let client = db.start().await;
+    let body = async |tx: &mut PgConnection, _| {
+        let table = "CREATE TEMP TABLE once (n int UNIQUE DEFERRABLE INITIALLY DEFERRED)";
+        sqlx::query(table).execute(&mut *tx).await?;
+        sqlx::query("INSERT INTO once VALUES (1), (1)").execute(tx).await?;
+        Outcome::Ok(())
+    };
+    let Err(super::Error::Lock(error @ dlock_runtime::LockError::CommitRefused { .. })) =
+        client.lock(0).row(body).await
+    else {
+        panic!("the commit was not refused")
+    };
+    let cause: &sqlx::Error = std::error::Error::source(&error).unwrap().downcast_ref().unwrap();
+    assert_eq!(cause.as_database_error().unwrap().code().unwrap(), "23505");
+}
+
+/// dlock relies on this, which sqlx does not promise.
+#[tokio::test]
+async fn sqlx_counts_levels_of_transaction_and_names_its_savepoints_after_them() {
+    let mut outer = db::postgres().pool(1).begin().await.unwrap();
+    let mut inner = sqlx::Acquire::begin(&mut outer).await.unwrap();
+    sqlx::query("ROLLBACK TO _sqlx_savepoint_1").execute(&mut *inner).await.unwrap();
+}

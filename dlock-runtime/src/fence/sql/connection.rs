@@ -3,7 +3,7 @@
 use futures_util::future::BoxFuture;
 use sqlx::{AssertSqlSafe, Connection, Database, Executor, Row, Transaction, pool::PoolConnection};
 
-use crate::backends::sql::Kind;
+use crate::stores::sql::{self, Dialect};
 
 /// A sqlx connection, pooled connection or transaction, to PostgreSQL, MySQL or SQLite.
 #[diagnostic::on_unimplemented(
@@ -15,7 +15,7 @@ pub trait FenceConnection: Sealed + Send {}
 impl<C: Sealed + Send> FenceConnection for C {}
 
 pub trait Sealed {
-    const DIALECT: Dialect;
+    const DIALECT: &'static Dialect;
 
     fn in_transaction(&mut self) -> BoxFuture<'_, bool>;
 
@@ -23,20 +23,10 @@ pub trait Sealed {
     fn fences(&mut self, sql: String) -> BoxFuture<'_, sqlx::Result<Vec<(i64, i64)>>>;
 }
 
-pub struct Dialect {
-    pub(super) kind: Kind,
-    pub(super) schema: &'static str,
-    pub(super) raise: &'static str,
-}
-
 macro_rules! dialect {
-    ($connection:ty, $kind:ident, $schema:literal, $raise:literal) => {
+    ($connection:ty, $module:ident) => {
         impl Sealed for $connection {
-            const DIALECT: Dialect = Dialect {
-                kind: Kind::$kind,
-                schema: include_str!($schema),
-                raise: include_str!($raise),
-            };
+            const DIALECT: &'static Dialect = &sql::$module::DIALECT;
 
             fn in_transaction(&mut self) -> BoxFuture<'_, bool> {
                 Box::pin(async {
@@ -60,16 +50,16 @@ macro_rules! dialect {
 }
 
 #[cfg(feature = "postgres")]
-dialect!(sqlx::PgConnection, Postgres, "postgres_schema.sql", "raise.sql");
+dialect!(sqlx::PgConnection, postgres);
 #[cfg(feature = "mysql")]
-dialect!(sqlx::MySqlConnection, MySql, "mysql_schema.sql", "mysql_raise.sql");
+dialect!(sqlx::MySqlConnection, mysql);
 #[cfg(feature = "sqlite")]
-dialect!(sqlx::SqliteConnection, Sqlite, "sqlite_schema.sql", "raise.sql");
+dialect!(sqlx::SqliteConnection, sqlite);
 
 macro_rules! wrapper {
     ($wrapper:ty) => {
         impl<DB: Database<Connection: Sealed>> Sealed for $wrapper {
-            const DIALECT: Dialect = <DB::Connection>::DIALECT;
+            const DIALECT: &'static Dialect = <DB::Connection>::DIALECT;
 
             fn in_transaction(&mut self) -> BoxFuture<'_, bool> {
                 (**self).in_transaction()

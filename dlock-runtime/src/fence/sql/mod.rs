@@ -5,8 +5,9 @@ mod connection;
 pub use self::connection::FenceConnection;
 use super::FORMAT;
 use crate::{
-    Lease, LockError,
-    backends::sql::{
+    error::{LockError, NOTHING, Subject, error},
+    lease::Lease,
+    stores::sql::{
         Tables,
         fault::{self, Cause},
     },
@@ -65,7 +66,7 @@ impl Fences {
     ///
     /// `Config` if the table's name is not valid.
     pub fn schema<C: FenceConnection>(&self) -> Result<String, LockError> {
-        Ok(self.tables::<C>("", "")?.fill(C::DIALECT.schema))
+        Ok(self.tables::<C>(NOTHING)?.schema(C::DIALECT.fence_schema))
     }
 
     /// Creates the table unless it exists. Safe when many processes do so at once.
@@ -76,15 +77,15 @@ impl Fences {
     pub async fn create<C: FenceConnection>(&self, connection: &mut C) -> Result<(), LockError> {
         if connection.in_transaction().await {
             let reason = "creating a table may commit a transaction; create the fences outside it";
-            return Err(LockError::config("", "", reason));
+            return Err(NOTHING.config(reason));
         }
         let created = connection.fences(self.schema::<C>()?).await;
         created.map(drop).map_err(|error| match fault::cause(&error) {
             Cause::Rights => {
                 let fix = "have a user who may create tables run `Fences::schema`";
-                LockError::config("", "", format!("{error}; {fix}"))
+                NOTHING.config(format!("{error}; {fix}"))
             }
-            _ => LockError::from_store("", "", &fault::explain(&error)),
+            _ => NOTHING.store_failed(error.into()),
         })
     }
 
@@ -99,28 +100,35 @@ impl Fences {
         transaction: &mut C,
     ) -> Result<(), LockError> {
         lease.check_fenceable()?;
-        let (key, backend) = (lease.key(), lease.backend());
+        let subject = lease.0.subject(0);
         if !transaction.in_transaction().await {
             let reason = "a fence guards only its own transaction; call sqlx's `begin` first";
-            return Err(LockError::config(key, backend, reason));
+            return Err(subject.config(reason));
         }
         let (tables, namespace) =
-            (self.tables::<C>(key, backend)?, lease.0.backend.registry.namespace());
-        let raise = tables.compact(C::DIALECT.raise);
+            (self.tables::<C>(subject)?, lease.0.backend.registry.namespace());
         for (chunk, parts) in lease.0.parts.chunks(CHUNK).enumerate() {
-            let (mut names, mut values) = (Vec::new(), Vec::new());
-            for part in parts {
-                let name = tables.bytes(format!("{namespace}/{}", part.key.as_str()).as_bytes());
-                values.push(format!("({name},{FORMAT},{})", part.token()));
-                names.push(name);
+            let raise = tables.fill(C::DIALECT.fence_raise, |sql, hole| {
+                sql.list(parts, |sql, part| {
+                    let name = format!("{namespace}/{}", part.key);
+                    match hole {
+                        "names" => sql.bytes(name),
+                        _ => sql
+                            .text("(")
+                            .bytes(name)
+                            .text(",")
+                            .number(FORMAT)
+                            .text(",")
+                            .number(part.token())
+                            .text(")"),
+                    }
+                })
+            });
+            let fences =
+                transaction.fences(raise).await.map_err(|error| explain(subject, error))?;
+            if fences.len() != parts.len() {
+                return Err(explain(subject, sqlx::Error::RowNotFound));
             }
-            let sql = raise.replace("{values}", &values.join(","));
-            let fences = match transaction.fences(sql.replace("{names}", &names.join(","))).await {
-                Ok(fences) if fences.len() == parts.len() => fences,
-                other => {
-                    return Err(explain(lease, &other.err().unwrap_or(sqlx::Error::RowNotFound)));
-                }
-            };
             for ((format, token), part) in fences.into_iter().zip(chunk * CHUNK..) {
                 lease.judge_fence(part, format, token.try_into().unwrap_or_default())?;
             }
@@ -128,9 +136,8 @@ impl Fences {
         Ok(())
     }
 
-    fn tables<C: FenceConnection>(&self, key: &str, backend: &str) -> Result<Tables, LockError> {
-        let tables = Tables::new(C::DIALECT.kind, self.table.as_deref());
-        tables.map_err(|error| LockError::from_store(key, backend, &error))
+    fn tables<C: FenceConnection>(&self, subject: Subject<'_>) -> Result<Tables, LockError> {
+        Tables::new(C::DIALECT, self.table.as_deref()).map_err(|error| subject.store_failed(error))
     }
 }
 
@@ -152,15 +159,14 @@ impl Lease {
     }
 }
 
-fn explain(lease: &Lease, error: &sqlx::Error) -> LockError {
-    let (key, backend) = (lease.key().to_owned(), lease.backend().to_owned());
-    let fix = match fault::cause(error) {
-        Cause::Missing => "create the table at start-up with `Fences::create`",
-        Cause::Rights => "grant SELECT, INSERT and UPDATE on the table of fences",
+fn explain(subject: Subject<'_>, cause: sqlx::Error) -> LockError {
+    let config = |fix| subject.config(format!("{cause}; {fix}")).following_a_body();
+    let error = match fault::cause(&cause) {
+        Cause::Missing => config("create the table at start-up with `Fences::create`"),
+        Cause::Rights => config("grant SELECT, INSERT and UPDATE on the table of fences"),
         _ => {
-            let reason = format!("its fence could not be checked: {error}");
-            return LockError::CommitRefused { key, backend, reason };
+            error!(subject, CommitRefused, reason: format!("its fence could not be checked: {cause}"))
         }
     };
-    LockError::Config { key, backend, reason: format!("{error}; {fix}"), after_body: true }
+    error.caused_by(cause.into())
 }

@@ -1,0 +1,576 @@
+//! The life of one claim, from before its first request until its removal is certain.
+//!
+//! ```text
+//! Appending -> Waiting -> Held -> Removing -> Confirming -> Gone
+//!                 \        \       ^
+//!                  `------> Lost --'
+//! ```
+//!
+//! Any state before `Removing` can skip to it. Each state has one request, which is repeated until
+//! it is answered, so a lost message needs no other remedy.
+
+use std::{mem, num::NonZeroU32, time::Duration};
+
+use super::{
+    CallId, REPEAT,
+    claims::{Context, Outlook},
+    lease::{self, Kind, Lease},
+};
+use crate::{
+    error::Loss,
+    store::{
+        Action, Answer, ClaimId, Front, Key, Live, Mode, Moment, Owner, PASS_BITS, Request,
+        StoreError, Ticket,
+    },
+};
+
+/// A ticket is below this, so that its tokens fit an `i64`.
+const TICKETS: Ticket = 1 << (63 - PASS_BITS);
+
+/// The [`ClaimId::serial`] of one of this client's claims.
+pub(crate) type Serial = u64;
+
+/// What a claim asks of the store.
+#[derive(Clone, Copy)]
+pub(crate) struct Terms {
+    pub(crate) owner: &'static Owner,
+    pub(crate) mode: Mode,
+    pub(crate) ttl: Duration,
+    /// Whether to wait behind others, rather than be refused.
+    pub(crate) queue: bool,
+    pub(crate) renew: bool,
+}
+
+/// A claim that has a request to send. [`Claims::request`](super::Claims::request) builds that
+/// when a batch has room, so a call that is cancelled sooner costs the store nothing.
+pub(crate) struct Due {
+    pub(crate) claim: Serial,
+    pub(crate) key: Key,
+    pub(crate) class: Class,
+    pub(crate) retry: Retry,
+}
+
+/// Which batches a request belongs in.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) enum Class {
+    /// A renewal, which must not wait behind others.
+    Renewal,
+    #[default]
+    Ordinary,
+    /// The removal of a claim that nobody is known to wait behind.
+    LoneRemoval,
+}
+
+/// Why a request is sent again, if it is.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Retry {
+    No,
+    /// It has failed this many times in a row.
+    Failed(u8),
+    /// It has had no answer for this long.
+    Unanswered(Duration),
+}
+
+/// What the layer above is told.
+pub(super) enum Notice {
+    Claim {
+        line: usize,
+        claim: Serial,
+        fate: Fate,
+    },
+    /// The store has answered, or failed to, for the removal that this call asked for.
+    Removed(CallId),
+}
+
+/// What has become of a claim.
+pub(super) enum Fate {
+    /// It is in the queue, behind this holder.
+    Behind(Option<Owner>),
+    /// The store would not append it, because of this holder.
+    Declined(Option<Owner>),
+    /// Its request has failed, and will be sent again.
+    Failed(StoreError),
+    /// Its request is taking too long, for this reason.
+    Slow(StoreError),
+    Granted,
+    Renewed(bool),
+    Lost(Loss),
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum State {
+    /// Its append has had no answer. Its calls should have one by then.
+    Appending { answer_by: Moment },
+    /// It is in the queue.
+    Waiting,
+    /// It holds the key.
+    Held,
+    /// Its lease has ended, and never comes back: a body may have been told so.
+    Lost,
+    /// Its removal has had no answer. `call` should have one by then.
+    Removing { answer_by: Moment, call: Option<CallId> },
+    /// Its removal was tried, and is tried again until it is known to be final.
+    Confirming,
+    /// The store does not have it.
+    Gone,
+}
+
+/// How far its latest request has come.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Progress {
+    Due,
+    Sent,
+    Answered,
+}
+
+pub(super) struct Claim {
+    pub(super) key: Key,
+    pub(super) terms: Terms,
+    pub(super) ticket: Ticket,
+    serial: Serial,
+    /// Where its notices go.
+    line: usize,
+    state: State,
+    lease: Lease,
+    /// The ticket with which it was seen among the holders. That can precede its append's answer.
+    admitted: Option<Ticket>,
+    /// Until when its removal is to leave it in place, for a `min_hold`.
+    keep: Option<Moment>,
+    /// Whether it was first in its queue from the start.
+    is_alone: bool,
+    /// Whether its holder's commit may remove it.
+    is_sealed: bool,
+
+    progress: Progress,
+    failures: u8,
+    /// When to send its next request.
+    next: Moment,
+    /// When a request that could extend it was last sent. `None` if the store can't have it.
+    extended: Option<Moment>,
+    /// Whether an append is in flight, which a removal should not overtake.
+    is_appending: bool,
+    /// Whether a request went unanswered that may yet put it back after its removal.
+    may_return: bool,
+}
+
+/// What happens to a claim.
+impl Claim {
+    /// A claim that sends its append after `pause`.
+    pub(super) fn new(
+        serial: Serial,
+        key: Key,
+        terms: Terms,
+        line: usize,
+        pause: Duration,
+        cx: &Context,
+    ) -> Self {
+        Self {
+            key,
+            terms,
+            ticket: 0,
+            serial,
+            line,
+            state: State::Appending { answer_by: cx.now + pause + cx.settings.timeout },
+            lease: Lease::default(),
+            admitted: None,
+            keep: None,
+            is_alone: false,
+            is_sealed: false,
+            progress: Progress::Answered,
+            failures: 0,
+            next: cx.now + pause,
+            extended: None,
+            is_appending: false,
+            may_return: false,
+        }
+    }
+
+    /// Has its request sent, and repeated if no answer comes.
+    pub(super) fn send(&mut self, retry: Retry, cx: &mut Context) {
+        let class = match self.state {
+            State::Lost | State::Gone => return,
+            State::Held => Class::Renewal,
+            State::Removing { .. } if self.is_alone && self.keep.is_none() => Class::LoneRemoval,
+            _ => Class::Ordinary,
+        };
+        (self.progress, self.next) = (Progress::Due, cx.now + self.patience());
+        cx.due.push_back(Due { claim: self.serial, key: self.key.clone(), class, retry });
+    }
+
+    /// Sends its request ahead of time, unless that would repeat an append that is in flight.
+    pub(super) fn hurry(&mut self, cx: &mut Context) {
+        if !self.is_appending {
+            self.send(self.retry(), cx);
+        }
+    }
+
+    /// The request that its state calls for, if one is due. It counts as sent.
+    pub(super) fn request(&mut self, cx: &mut Context) -> Option<Request> {
+        let Terms { owner, mode, ttl, queue, .. } = self.terms;
+        let (ticket, lease) = (self.ticket, lease::for_waiter(self.terms));
+        let action = match self.state {
+            _ if self.progress != Progress::Due => return None,
+            State::Lost | State::Gone => return None,
+            // A reader or permit that tries once may be admitted behind others.
+            State::Appending { .. } => {
+                Action::Append { waiting: (queue || mode != Mode::Exclusive).then_some(lease) }
+            }
+            State::Waiting => Action::Wait { ticket, lease },
+            State::Held => Action::Renew { ticket },
+            State::Removing { .. } | State::Confirming => {
+                let keep = self.keep.map(|until| until.since(cx.now));
+                Action::Remove { keep: keep.filter(|keep| keep.as_millis() > 0) }
+            }
+        };
+        self.progress = Progress::Sent;
+        let appends = matches!(action, Action::Append { .. });
+        self.may_return |= mem::replace(&mut self.is_appending, appends);
+        if !matches!(action, Action::Remove { .. }) {
+            self.extended = Some(cx.now);
+        }
+        let (key, id) =
+            (self.key.clone(), ClaimId { client: cx.settings.client, serial: self.serial });
+        Some(Request { key, id, mode, owner: owner.clone(), ttl, tries_once: !queue, action })
+    }
+
+    /// Takes in the answer to a request that was sent at `sent`. If that leaves it behind others,
+    /// returns the front, for [`behind`](Self::behind).
+    pub(super) fn answered(
+        &mut self,
+        action: &Action,
+        answer: Answer,
+        sent: Moment,
+        cx: &mut Context,
+    ) -> Option<Front> {
+        if self.progress == Progress::Sent {
+            self.progress = Progress::Answered;
+        }
+        if let Action::Append { .. } = action {
+            self.is_appending = false;
+            self.may_return |= matches!(answer, Answer::Failed(_));
+        }
+        match (self.state, action) {
+            (State::Appending { .. }, Action::Append { .. })
+            | (State::Waiting, Action::Wait { .. }) => {}
+            // The renewal came behind the commit that removed it.
+            (State::Held, Action::Renew { .. })
+                if self.is_sealed && matches!(answer, Answer::Gone) =>
+            {
+                self.state = State::Gone;
+                return None;
+            }
+            (State::Held, Action::Renew { .. }) => {
+                self.tell(Fate::Renewed(matches!(answer, Answer::Live(_))), cx);
+            }
+            (State::Removing { .. } | State::Confirming, _) => {
+                self.answered_while_removing(action, &answer, cx);
+                return None;
+            }
+            // A request from an earlier state tells nothing that the current one won't.
+            _ => return None,
+        }
+        match answer {
+            Answer::Live(live) if live.ticket >= TICKETS => {
+                let why = "the store's tickets have reached 2^53, and no longer fit a token";
+                self.failed(StoreError::permanent(why), cx);
+            }
+            Answer::Live(live) => return self.extend(live, sent, cx),
+            Answer::Refused(holder) => self.declined(holder, cx),
+            Answer::Gone => self.lose(Loss::Gone, cx),
+            Answer::Revoked => self.lose(Loss::Revoked, cx),
+            Answer::Failed(error) => self.failed(error, cx),
+        }
+        None
+    }
+
+    /// Notes that it was among the holders with `ticket`.
+    pub(super) fn admit(&mut self, ticket: Ticket, cx: &mut Context) {
+        self.admitted = Some(ticket);
+        if self.state != State::Waiting || ticket != self.ticket {
+            return;
+        }
+        if !self.lease.is_usable(cx.now) {
+            return self.send(Retry::No, cx);
+        }
+        self.state = State::Held;
+        self.tell(Fate::Granted, cx);
+        match self.lease.kind {
+            Kind::Holder => self.plan_renewal(),
+            Kind::Waiter => self.send(Retry::No, cx),
+        }
+    }
+
+    /// Notes who is ahead, if it is still waiting.
+    pub(super) fn behind(&mut self, outlook: &Outlook, cx: &mut Context) {
+        if self.state != State::Waiting {
+            return;
+        }
+        self.next = self.lease.poll().min(outlook.first_expiry);
+        match (self.terms.mode, outlook.permits) {
+            (Mode::Permit(mine), Some(theirs)) if mine != theirs => {
+                self.tell(Fate::Failed(disagreement(mine, theirs)), cx);
+            }
+            _ => self.tell(Fate::Behind(outlook.holder.clone()), cx),
+        }
+    }
+
+    /// Ends its lease. It stays in the store until it is removed, or would have expired.
+    pub(super) fn lose(&mut self, loss: Loss, cx: &mut Context) {
+        if let State::Appending { .. } | State::Waiting | State::Held = self.state {
+            let ran_its_course = self.is_fixed() && cx.now >= self.lease.expiry();
+            let loss =
+                if ran_its_course && loss == Loss::Expired { Loss::NotRenewed } else { loss };
+            (self.state, self.next) = (State::Lost, self.lease.expiry());
+            self.tell(Fate::Lost(loss), cx);
+        }
+    }
+
+    /// Starts taking it out of the store. Returns whether `call` will hear how that went.
+    pub(super) fn remove(
+        &mut self,
+        call: Option<CallId>,
+        is_followed: bool,
+        cx: &mut Context,
+    ) -> bool {
+        if self.is_leaving() {
+            return false;
+        }
+        if self.extended.is_none() {
+            self.state = State::Gone;
+            return false;
+        }
+        self.state = State::Removing { answer_by: cx.now + cx.settings.timeout, call };
+        (self.failures, self.is_alone) = (0, self.is_alone && !is_followed);
+        if !self.is_appending {
+            self.send(Retry::No, cx);
+        }
+        true
+    }
+
+    /// Does whatever the time calls for.
+    pub(super) fn tick(&mut self, cx: &mut Context) {
+        match self.state {
+            // Behind a backlog, its own request may not fail for a long time.
+            State::Appending { answer_by } if self.progress != Progress::Answered => {
+                let silence = || StoreError::timed_out(cx.settings.timeout);
+                let error = cx.outage.clone().or_else(|| (cx.now >= answer_by).then(silence));
+                error.into_iter().for_each(|error| self.tell(Fate::Slow(error), cx));
+            }
+            State::Waiting | State::Held if cx.now >= self.lease.end() => {
+                return self.lose(Loss::Expired, cx);
+            }
+            State::Removing { answer_by, .. } if cx.now >= answer_by => self.stop_awaiting(cx),
+            _ => {}
+        }
+        match self.state {
+            _ if cx.now < self.next => {}
+            // Some stores would keep it for as long as this process lives.
+            State::Lost => _ = self.remove(None, true, cx),
+            State::Confirming if self.has_surely_expired(cx) => self.state = State::Gone,
+            _ => self.send(self.retry(), cx),
+        }
+    }
+
+    /// Until when it is sure to hold the key. If that has passed, it is lost.
+    pub(super) fn verify(&mut self, cx: &mut Context) -> Moment {
+        if cx.now >= self.lease.end() {
+            self.lose(Loss::Expired, cx);
+        }
+        if self.state == State::Held { self.lease.end() } else { Moment(0) }
+    }
+
+    pub(super) fn keep(&mut self, until: Moment) {
+        self.keep = self.keep.max(Some(until));
+    }
+
+    /// Notes that a request may reach the store after all that follow it.
+    pub(super) fn doubt(&mut self, now: Moment) {
+        self.may_return = true;
+        self.extended.get_or_insert(now);
+    }
+
+    /// Lets its holder's commit remove it, if a removal is all that its release would be.
+    #[cfg(any(test, feature = "postgres", feature = "mysql"))]
+    pub(super) fn seal(&mut self) -> bool {
+        self.is_sealed = self.state == State::Held && self.keep.is_none() && !self.may_return;
+        self.is_sealed
+    }
+
+    pub(super) fn forget(&mut self, cx: &mut Context) {
+        self.stop_awaiting(cx);
+        self.state = State::Gone;
+    }
+}
+
+/// What can be asked of it.
+impl Claim {
+    /// When it next needs a [`tick`](Self::tick).
+    pub(super) fn alarm(&self, now: Moment) -> Moment {
+        self.next.min(match self.state {
+            State::Waiting | State::Held => self.lease.end(),
+            State::Appending { answer_by } if now < answer_by => answer_by,
+            State::Removing { answer_by, .. } => answer_by,
+            _ => Moment::NEVER,
+        })
+    }
+
+    /// Whether another call may take it over.
+    pub(super) fn may_pass(&self, now: Moment) -> bool {
+        self.keep.is_none() && self.state == State::Held && now < self.lease.end()
+    }
+
+    /// Whether it has been given back, and may still be in others' way.
+    pub(super) fn is_pending_release(&self, now: Moment) -> bool {
+        let is_unconfirmed = self.progress != Progress::Answered || self.failures > 0;
+        match self.state {
+            State::Removing { .. } => true,
+            State::Confirming => is_unconfirmed && now < self.lease.expiry(),
+            _ => false,
+        }
+    }
+
+    /// Until when the store could still be told of its `min_hold`.
+    pub(super) fn last_chance_to_keep(&self) -> Option<Moment> {
+        Some(self.keep?.min(self.lease.expiry()))
+    }
+
+    pub(super) fn is_gone(&self) -> bool {
+        self.state == State::Gone
+    }
+
+    fn is_leaving(&self) -> bool {
+        matches!(self.state, State::Removing { .. } | State::Confirming | State::Gone)
+    }
+
+    /// Whether it has had the one lease of `renew = false`.
+    fn is_fixed(&self) -> bool {
+        self.state == State::Held && self.lease.kind == Kind::Holder && !self.terms.renew
+    }
+
+    /// Whether a removal that keeps failing has become pointless.
+    fn has_surely_expired(&self, cx: &Context) -> bool {
+        let Some(slack) = cx.settings.expiry_slack.filter(|_| self.failures > 0) else {
+            return false;
+        };
+        let expiry = self.extended.map(|sent| sent + self.terms.ttl + slack);
+        Some(cx.now) >= expiry.max(self.keep)
+    }
+
+    fn patience(&self) -> Duration {
+        if let State::Waiting | State::Held = self.state { self.lease.patience() } else { REPEAT }
+    }
+
+    fn retry(&self) -> Retry {
+        match (self.progress, self.failures) {
+            (Progress::Answered, 0) => Retry::No,
+            (Progress::Answered, failures) => Retry::Failed(failures),
+            _ => Retry::Unanswered(self.patience()),
+        }
+    }
+}
+
+/// What each answer does.
+impl Claim {
+    fn extend(&mut self, live: Live, sent: Moment, cx: &mut Context) -> Option<Front> {
+        let is_new = matches!(self.state, State::Appending { .. });
+        if !is_new && (cx.now >= self.lease.end() || live.ticket != self.ticket) {
+            self.lose(Loss::Expired, cx);
+            return None;
+        }
+        let is_first = live.front.is_none();
+        let kind = match self.state == State::Held || is_new && is_first {
+            true => Kind::Holder,
+            false => Kind::of_waiter(live.lease, self.terms),
+        };
+        // Other trust means that the store may have lost data, and with it who was ahead.
+        if !is_new && self.lease.trust != live.trust {
+            self.admitted = None;
+        }
+        self.failures = 0;
+        if self.is_fixed() {
+            self.lease.trust = live.trust;
+        } else if sent >= self.lease.asked {
+            self.lease = Lease { asked: sent, length: live.lease, trust: live.trust, kind };
+        }
+        if self.state == State::Held {
+            self.plan_renewal();
+            return None;
+        }
+        (self.state, self.ticket, self.is_alone) =
+            (State::Waiting, live.ticket, is_new && is_first);
+        if !is_first && self.admitted != Some(live.ticket) {
+            return live.front;
+        }
+        self.admit(live.ticket, cx);
+        if self.state == State::Waiting {
+            let slow =
+                StoreError::unavailable("the store's grant came too late to use; raise `ttl`");
+            self.tell(Fate::Slow(slow), cx);
+        }
+        None
+    }
+
+    fn declined(&mut self, holder: Option<Owner>, cx: &mut Context) {
+        if let State::Appending { .. } = self.state {
+            self.extended = self.extended.filter(|_| self.may_return);
+            self.tell(Fate::Declined(holder), cx);
+        }
+    }
+
+    fn failed(&mut self, error: StoreError, cx: &mut Context) {
+        self.back_off(cx);
+        if self.state != State::Held {
+            self.tell(Fate::Failed(error.after_start_up()), cx);
+        }
+    }
+
+    fn answered_while_removing(&mut self, action: &Action, answer: &Answer, cx: &mut Context) {
+        match (action, answer) {
+            (Action::Append { .. }, Answer::Refused(_)) if !self.may_return => self.forget(cx),
+            (Action::Append { .. }, _) => self.send(Retry::No, cx),
+            // One more removal, a while later, catches a request that was merely slow.
+            (Action::Remove { .. }, Answer::Gone) if self.may_return && self.keep.is_none() => {
+                self.stop_awaiting(cx);
+                (self.may_return, self.failures, self.next) = (false, 0, cx.now + REPEAT);
+            }
+            (Action::Remove { .. }, Answer::Gone) => self.forget(cx),
+            (Action::Remove { .. }, _) => {
+                self.stop_awaiting(cx);
+                self.back_off(cx);
+            }
+            // In a store that can lose data, a renewal may have put it back after its removal.
+            (Action::Renew { .. }, Answer::Live(_) | Answer::Failed(_)) => {
+                self.may_return |= self.lease.trust.is_some();
+            }
+            _ => {}
+        }
+    }
+
+    /// Lets the call that waits for its removal go on, whatever the outcome.
+    fn stop_awaiting(&mut self, cx: &mut Context) {
+        if let State::Removing { call, .. } = self.state {
+            self.state = State::Confirming;
+            cx.notices.extend(call.map(Notice::Removed));
+        }
+    }
+
+    fn plan_renewal(&mut self) {
+        self.next = if self.terms.renew { self.lease.renewal() } else { Moment::NEVER };
+    }
+
+    fn back_off(&mut self, cx: &mut Context) {
+        self.failures = self.failures.saturating_add(1);
+        self.next = cx.now + cx.back_off(self.failures).min(self.patience());
+    }
+
+    fn tell(&self, fate: Fate, cx: &mut Context) {
+        cx.notices.push_back(Notice::Claim { line: self.line, claim: self.serial, fate });
+    }
+}
+
+fn disagreement(mine: NonZeroU32, theirs: NonZeroU32) -> StoreError {
+    StoreError::permanent(format_args!(
+        "this call has `permits = {mine}` and the key's holders have {theirs}; use one number \
+         everywhere"
+    ))
+}

@@ -1,0 +1,292 @@
+//! All of a client's claims: finds the one that an answer or event is for, and keeps their timers.
+
+use std::{
+    collections::{BTreeSet, VecDeque},
+    num::NonZeroU32,
+    sync::{Arc, LazyLock},
+    time::Duration,
+};
+
+use backon::{BackoffBuilder, ExponentialBuilder};
+use foldhash::fast::FixedState;
+
+use super::{
+    Map, REPEAT,
+    claim::{Claim, Due, Notice, Retry, Serial, Terms},
+    shrink,
+};
+use crate::{
+    error::Loss,
+    store::{self, Action, Answer, Event, Key, Mode, Moment, Owner, Request, StoreError, grant},
+};
+
+/// How many timers fire in one [`Claims::tick`], so that callers are not held up for long.
+const BURST: usize = 512;
+
+#[derive(Clone, Copy)]
+pub(crate) struct Settings {
+    /// The client's random id, which is also its seed.
+    pub(crate) client: u64,
+    /// How long a caller waits for one answer.
+    pub(crate) timeout: Duration,
+    /// How long past its `ttl` the store may have a claim, or `None` if claims don't expire.
+    pub(crate) expiry_slack: Option<Duration>,
+}
+
+pub(crate) struct Claims {
+    /// Each claim, with the time of its entry in `timers`.
+    claims: Map<Serial, (Box<Claim>, Moment)>,
+    /// One entry per claim, no later than its alarm.
+    timers: BTreeSet<(Moment, Serial)>,
+    /// Claims that pause before their append.
+    paused: BTreeSet<(Key, Serial)>,
+    last_serial: Serial,
+    pub(super) cx: Context,
+}
+
+/// What a claim knows of the world, and where it puts what it has to say.
+pub(super) struct Context {
+    pub(super) settings: Settings,
+    pub(super) now: Moment,
+    /// How the last batch failed, if it did.
+    pub(super) outage: Option<StoreError>,
+    pub(super) due: VecDeque<Due>,
+    pub(super) notices: VecDeque<Notice>,
+    pub(super) random: fastrand::Rng,
+}
+
+/// What a front means for the claims behind it.
+pub(super) struct Outlook {
+    pub(super) holder: Option<Owner>,
+    pub(super) permits: Option<NonZeroU32>,
+    /// Just after the first of the holders expires, unless it is renewed.
+    pub(super) first_expiry: Moment,
+}
+
+/// For whoever drives the client.
+impl Claims {
+    /// Sets the time for the events that follow. It never goes back.
+    pub(crate) fn set_time(&mut self, now: Moment) {
+        self.cx.now = self.cx.now.max(now);
+    }
+
+    pub(crate) fn now(&self) -> Moment {
+        self.cx.now
+    }
+
+    /// When [`tick`](Self::tick) is next needed.
+    pub(crate) fn alarm(&self) -> Moment {
+        self.timers.first().map_or(Moment::NEVER, |&(due, _)| due)
+    }
+
+    /// Attends to claims whose time has come: renews, repeats or expires them.
+    pub(crate) fn tick(&mut self) {
+        let due = self.timers.range(..=(self.cx.now, Serial::MAX)).take(BURST);
+        for (time, serial) in due.copied().collect::<Vec<_>>() {
+            self.timers.remove(&(time, serial));
+            self.claims.entry(serial).and_modify(|(_, timer)| *timer = Moment::NEVER);
+            self.change(serial, Claim::tick);
+        }
+    }
+
+    /// The next claim that has a request to send.
+    pub(crate) fn next_due(&mut self) -> Option<Due> {
+        self.cx.due.pop_front()
+    }
+
+    /// The request of a claim that was due, unless it has gone or been sent since.
+    pub(crate) fn request(&mut self, serial: Serial) -> Option<Request> {
+        self.claims.get_mut(&serial)?.0.request(&mut self.cx)
+    }
+
+    /// Takes in the answers to a batch that was built at `sent`.
+    pub(crate) fn answered(&mut self, batch: &[Request], answers: Vec<Answer>, sent: Moment) {
+        self.cx.outage = answers.iter().find_map(|answer| match answer {
+            Answer::Failed(error) if !error.is_permanent() => Some(error.clone().after_start_up()),
+            _ => None,
+        });
+        let mut waiting = Vec::new();
+        for (request @ Request { id, action, .. }, answer) in batch.iter().zip(answers) {
+            self.adopt_if_forgotten(request, &answer);
+            let front =
+                self.change(id.serial, |claim, cx| claim.answered(action, answer, sent, cx));
+            waiting.extend(front.flatten().map(|front| (id.serial, front)));
+        }
+        // Fronts come second, so that each is read once for all the claims that it admits.
+        let mut outlooks = Map::default();
+        for (serial, front) in &waiting {
+            let outlook = outlooks.entry(Arc::as_ptr(front)).or_insert_with(|| {
+                self.hear(Event::Front(front));
+                Outlook::new(front, self.cx.now)
+            });
+            self.change(*serial, |claim, cx| claim.behind(outlook, cx));
+        }
+    }
+
+    /// Notes that `batch` went unanswered and is being sent again as it is.
+    pub(crate) fn resending(&mut self, batch: &[Request]) {
+        for request in batch.iter().filter(|it| matches!(it.action, Action::Append { .. })) {
+            self.change(request.id.serial, |claim, cx| claim.doubt(cx.now));
+        }
+    }
+
+    /// Takes in what the store has reported by itself.
+    pub(crate) fn hear(&mut self, event: Event<'_>) {
+        let client = self.cx.settings.client;
+        match event {
+            Event::Front(front) => {
+                for holder in grant::holding(front).iter().filter(|it| it.id.client == client) {
+                    self.change(holder.id.serial, |claim, cx| claim.admit(holder.ticket, cx));
+                }
+            }
+            Event::Retry(key) => {
+                let of_key = (key.clone(), 0)..=(key.clone(), Serial::MAX);
+                for (_, serial) in self.paused.extract_if(of_key, |_| true).collect::<Vec<_>>() {
+                    self.change(serial, Claim::hurry);
+                }
+            }
+            Event::Lost(id) if id.client == client => {
+                self.change(id.serial, |claim, cx| claim.lose(Loss::Gone, cx));
+            }
+            Event::Lost(_) => {}
+            Event::Recheck => {
+                for serial in self.claims.keys().copied().collect::<Vec<_>>() {
+                    self.change(serial, Claim::hurry);
+                }
+            }
+        }
+    }
+
+    /// How the last batch failed, if it did.
+    pub(crate) fn outage(&self) -> Option<&StoreError> {
+        self.cx.outage.as_ref()
+    }
+
+    pub(crate) fn is_empty(&self) -> bool {
+        self.claims.is_empty()
+    }
+
+    /// Whether a claim that has been given back may still be in others' way.
+    pub(crate) fn has_pending_release(&self) -> bool {
+        self.pending_releases().next().is_some()
+    }
+
+    /// Sends those claims' requests again now.
+    pub(crate) fn resend_releases(&mut self) {
+        for serial in self.pending_releases().map(|(serial, _)| serial).collect::<Vec<_>>() {
+            self.change(serial, |claim, cx| claim.send(Retry::Unanswered(Duration::ZERO), cx));
+        }
+    }
+
+    /// For how long the store could still be told of a `min_hold` that it has yet to hear of.
+    pub(crate) fn time_to_keep(&self) -> Duration {
+        let chances = self.pending_releases().filter_map(|(_, claim)| claim.last_chance_to_keep());
+        chances.max().map_or(Duration::ZERO, |last| last.since(self.cx.now))
+    }
+}
+
+/// For the layers above.
+impl Claims {
+    pub(super) fn new(settings: Settings, now: Moment) -> Self {
+        let (due, notices) = Default::default();
+        let random = fastrand::Rng::with_seed(settings.client);
+        Self {
+            claims: Map::with_hasher(FixedState::with_seed(settings.client)),
+            timers: BTreeSet::new(),
+            paused: BTreeSet::new(),
+            last_serial: 0,
+            cx: Context { settings, now, outage: None, due, notices, random },
+        }
+    }
+
+    /// Makes a claim for `line`, which is appended after `pause`, or when its key is freed.
+    pub(super) fn add(&mut self, key: Key, terms: Terms, line: usize, pause: Duration) -> Serial {
+        self.last_serial += 1;
+        let serial = self.last_serial;
+        self.paused.extend((!pause.is_zero()).then(|| (key.clone(), serial)));
+        let claim = Claim::new(serial, key, terms, line, pause, &self.cx);
+        self.claims.insert(serial, (Box::new(claim), Moment::NEVER));
+        self.change(serial, Claim::tick);
+        serial
+    }
+
+    pub(super) fn get(&self, serial: Serial) -> Option<&Claim> {
+        self.claims.get(&serial).map(|(claim, _)| &**claim)
+    }
+
+    /// Changes a claim, and then sets its timer or drops it.
+    ///
+    /// Timers only ever move earlier. One that fires too soon is set again then, so a short hold
+    /// costs one insertion and one removal, and does not wake dlock's thread.
+    pub(super) fn change<R>(
+        &mut self,
+        serial: Serial,
+        change: impl FnOnce(&mut Claim, &mut Context) -> R,
+    ) -> Option<R> {
+        let (claim, timer) = self.claims.get_mut(&serial)?;
+        let result = change(claim, &mut self.cx);
+        let alarm = claim.alarm(self.cx.now);
+        if claim.is_gone() {
+            self.timers.remove(&(*timer, serial));
+            self.paused.remove(&(claim.key.clone(), serial));
+            self.claims.remove(&serial);
+            shrink(&mut self.claims);
+        } else if alarm < *timer {
+            if *timer != Moment::NEVER {
+                self.timers.remove(&(*timer, serial));
+            }
+            self.timers.insert((alarm, serial));
+            *timer = alarm;
+        }
+        Some(result)
+    }
+
+    /// A late request may have put back a claim that was removed and forgotten.
+    fn adopt_if_forgotten(&mut self, request: &Request, answer: &Answer) {
+        static NOBODY: LazyLock<Owner> = LazyLock::new(|| Owner::from_stored(""));
+        let Request { ref key, id, mode, ttl, ref action, .. } = *request;
+        if matches!(action, Action::Append { .. } | Action::Renew { .. })
+            && matches!(answer, Answer::Live(_) | Answer::Failed(_))
+            && !self.claims.contains_key(&id.serial)
+        {
+            let terms = Terms { owner: &NOBODY, mode, ttl, queue: false, renew: false };
+            let mut claim = Claim::new(id.serial, key.clone(), terms, 0, Duration::ZERO, &self.cx);
+            claim.doubt(self.cx.now);
+            claim.remove(None, true, &mut self.cx);
+            self.claims.insert(id.serial, (Box::new(claim), Moment::NEVER));
+        }
+    }
+
+    fn pending_releases(&self) -> impl Iterator<Item = (Serial, &Claim)> {
+        let claims = self.claims.iter().map(|(serial, (claim, _))| (*serial, &**claim));
+        claims.filter(|(_, claim)| claim.is_pending_release(self.cx.now))
+    }
+}
+
+impl Context {
+    /// The pause after this many failures in a row: 5 ms to half a second.
+    pub(super) fn back_off(&mut self, failures: u8) -> Duration {
+        let pauses = ExponentialBuilder::new()
+            .with_min_delay(Duration::from_millis(5))
+            .with_max_delay(Duration::from_millis(250))
+            .with_jitter()
+            .with_jitter_seed(self.random.u64(..))
+            .without_max_times();
+        pauses.build().nth(usize::from(failures.clamp(1, 8) - 1)).unwrap_or(REPEAT)
+    }
+}
+
+impl Outlook {
+    fn new(front: &[store::Claim], now: Moment) -> Self {
+        let holders = grant::holding(front);
+        let left = holders.iter().filter_map(|claim| claim.left).min();
+        Self {
+            holder: front.first().and_then(|claim| claim.owner.clone()),
+            permits: holders.iter().find_map(|claim| match claim.mode {
+                Mode::Permit(permits) => Some(permits),
+                _ => None,
+            }),
+            first_expiry: left.map_or(Moment::NEVER, |left| now + left + Duration::from_millis(5)),
+        }
+    }
+}

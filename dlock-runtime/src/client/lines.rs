@@ -1,0 +1,341 @@
+//! The calls in this process that wait behind one claim, and the hand-off among them.
+//!
+//! Every call waits in a *line*, most often alone. Plain exclusive calls of one function share a
+//! line per key, and pass its claim on for a short turn without asking the store. Then the claim
+//! goes back and the line joins the store's queue afresh, so other processes get their turn.
+
+use std::{collections::VecDeque, ptr, time::Duration};
+
+use foldhash::fast::FixedState;
+use slab::Slab;
+
+use super::{
+    CallId, Claims, Map, Refusal, Serial, Settings, Terms,
+    claim::{Claim, Fate, Notice},
+    shrink,
+};
+use crate::{
+    error::Loss,
+    store::{Key, Moment, Owner, PASS_BITS, StoreErrorKind},
+};
+
+/// How long after its grant a claim may still be passed on.
+const TURN: Duration = Duration::from_millis(4);
+
+/// Where a call stands. No two have the same `number`.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) struct Place {
+    line: usize,
+    number: u64,
+}
+
+/// What a call is told.
+pub(super) enum Update {
+    Key {
+        index: usize,
+        place: Place,
+        change: Change,
+    },
+    /// The store has answered, or failed to, for a claim that the call gave back.
+    Removed,
+}
+
+/// What has happened to one key of a call.
+#[derive(Clone)]
+pub(super) enum Change {
+    Granted {
+        claim: Serial,
+        token: u64,
+    },
+    /// It is taken, and the claim may not queue.
+    Refused(Option<Owner>),
+    Obstructed(Obstacle),
+    Renewed(Key, bool),
+    Lost(Key, Loss),
+}
+
+/// Why a line is waiting.
+#[derive(Clone)]
+pub(super) struct Obstacle {
+    pub(super) refusal: Refusal,
+    /// It is sure to be there until then.
+    pub(super) lasts: Moment,
+}
+
+pub(super) struct Lines {
+    pub(super) claims: Claims,
+    lines: Slab<Line>,
+    /// The lines that later calls may join.
+    shared: Map<Name, usize>,
+    last_number: u64,
+    updates: VecDeque<(CallId, Update)>,
+}
+
+/// Calls share a line only with others of their function, so that a claim's owner names its holder.
+type Name = (Key, Duration, usize);
+
+fn name(key: &Key, terms: Terms) -> Name {
+    (key.clone(), terms.ttl, ptr::from_ref(terms.owner).addr())
+}
+
+struct Line {
+    claim: Serial,
+    holder: Option<Member>,
+    /// In order of their numbers.
+    waiting: VecDeque<Member>,
+    obstacle: Option<Box<Obstacle>>,
+    is_shared: bool,
+    /// The end of the claim's turn, and how often it has been passed on.
+    turn_ends: Moment,
+    passes: u16,
+    /// How many claims in a row the store has declined to queue.
+    refusals: u8,
+}
+
+/// One key of one call.
+#[derive(Clone, Copy)]
+struct Member {
+    call: CallId,
+    index: usize,
+    number: u64,
+}
+
+impl Lines {
+    pub(super) fn new(settings: Settings, now: Moment) -> Self {
+        Self {
+            claims: Claims::new(settings, now),
+            lines: Slab::new(),
+            shared: Map::with_hasher(FixedState::with_seed(settings.client)),
+            last_number: 0,
+            updates: VecDeque::new(),
+        }
+    }
+
+    /// Puts a call in line for its key at `index`. A new line asks the store after `pause`.
+    pub(super) fn join(
+        &mut self,
+        call: CallId,
+        index: usize,
+        key: &Key,
+        terms: Terms,
+        is_shared: bool,
+        pause: Duration,
+    ) -> Place {
+        let new = self.lines.vacant_key();
+        let line =
+            if is_shared { *self.shared.entry(name(key, terms)).or_insert(new) } else { new };
+        if line == new {
+            self.lines.insert(Line {
+                claim: self.claims.add(key.clone(), terms, line, pause),
+                holder: None,
+                waiting: VecDeque::with_capacity(1),
+                obstacle: None,
+                is_shared,
+                turn_ends: Moment(0),
+                passes: 0,
+                refusals: 0,
+            });
+        }
+        self.last_number += 1;
+        let (number, place) = (self.last_number, Place { line, number: self.last_number });
+        let member = Member { call, index, number };
+        self.lines[line].waiting.push_back(member);
+        if let Some(obstacle) = self.obstacle(place) {
+            self.updates.push_back(member.told(line, Change::Obstructed(obstacle)));
+        }
+        place
+    }
+
+    /// What is known to be in the way of the call that waits at `place`.
+    pub(super) fn obstacle(&self, place: Place) -> Option<Obstacle> {
+        let line = self.lines.get(place.line)?;
+        match line.holder {
+            Some(_) => Some(Obstacle::busy(Some(self.claims.get(line.claim)?.terms.owner.clone()))),
+            None => line.obstacle.as_deref().cloned(),
+        }
+    }
+
+    /// Takes a call out of its line. `held` is the claim that it was granted, if any. Returns
+    /// whether [`Update::Removed`] will follow.
+    pub(super) fn leave(&mut self, call: CallId, place: Place, held: Option<Serial>) -> bool {
+        // If its claim was lost, its line has gone on without it, or ended.
+        let Some(line) = self.lines.get_mut(place.line) else {
+            return self.remove(held, Some(call), true);
+        };
+        if line.holder.take_if(|holder| holder.number == place.number).is_some() {
+            let in_turn = self.claims.now() < line.turn_ends && line.passes + 1 < 1 << PASS_BITS;
+            let may_pass = |claim: &Claim| claim.may_pass(self.claims.now());
+            if !line.waiting.is_empty()
+                && in_turn
+                && self.claims.get(line.claim).is_some_and(may_pass)
+            {
+                line.passes += 1;
+                self.hand_over(place.line);
+                return false;
+            }
+        } else if let Ok(at) = line.waiting.binary_search_by_key(&place.number, |it| it.number) {
+            line.waiting.remove(at);
+            if line.holder.is_some() || !line.waiting.is_empty() {
+                return false;
+            }
+        } else {
+            return self.remove(held, Some(call), true);
+        }
+        self.requeue(place.line, Some(call), Duration::ZERO)
+    }
+
+    /// Closes the line of the holder at `place` to others, unless its claim can't be sealed.
+    #[cfg(any(test, feature = "postgres", feature = "mysql"))]
+    pub(super) fn seal(&mut self, place: Place) -> bool {
+        let is_alone = |line: &&Line| {
+            line.waiting.is_empty() && line.holder.is_some_and(|it| it.number == place.number)
+        };
+        let Some(line) = self.lines.get(place.line).filter(is_alone) else { return false };
+        let is_sealed = self.claims.change(line.claim, |claim, _| claim.seal()) == Some(true);
+        if is_sealed {
+            self.unshare(place.line);
+        }
+        is_sealed
+    }
+
+    pub(super) fn next_update(&mut self) -> Option<(CallId, Update)> {
+        while self.updates.is_empty() {
+            match self.claims.cx.notices.pop_front()? {
+                Notice::Removed(call) => return Some((call, Update::Removed)),
+                Notice::Claim { line, claim, fate } => {
+                    // The line may have moved on to another claim since.
+                    if self.lines.get(line).is_some_and(|line| line.claim == claim) {
+                        self.follow(line, fate);
+                    }
+                }
+            }
+        }
+        self.updates.pop_front()
+    }
+
+    /// Acts on what has become of a line's claim.
+    fn follow(&mut self, id: usize, fate: Fate) {
+        let (line, now) = (&mut self.lines[id], self.claims.now());
+        let Some(&Claim { ref key, terms, .. }) = self.claims.get(line.claim) else { return };
+        let holder = line.holder;
+        let mut tell_holder = |change| self.updates.extend(holder.map(|it| it.told(id, change)));
+        match fate {
+            Fate::Granted => {
+                (line.turn_ends, line.passes, line.refusals) = (now + TURN, 0, 0);
+                self.hand_over(id);
+                if !self.lines[id].waiting.is_empty() {
+                    self.obstruct(id, Obstacle::busy(Some(terms.owner.clone())));
+                }
+            }
+            Fate::Behind(holder) | Fate::Declined(holder) if !terms.queue => {
+                self.tell_waiting(id, &Change::Refused(holder));
+            }
+            Fate::Behind(holder) => self.obstruct(id, Obstacle::busy(holder)),
+            // The next try has a new id, so that nothing left of this one can be taken for it.
+            Fate::Declined(holder) => {
+                line.refusals = line.refusals.saturating_add(1);
+                let pause = self.claims.cx.back_off(line.refusals);
+                self.requeue(id, None, pause);
+                self.obstruct(id, Obstacle::busy(holder));
+            }
+            Fate::Slow(error) => {
+                self.obstruct(id, Obstacle { refusal: Refusal::Store(error), lasts: Moment(0) });
+            }
+            Fate::Failed(error) => {
+                let lasts = match error.kind() {
+                    StoreErrorKind::Unavailable => Moment(0),
+                    StoreErrorKind::Recovering(left) => now + left,
+                    StoreErrorKind::Config => Moment::NEVER,
+                };
+                self.obstruct(id, Obstacle { refusal: Refusal::Store(error), lasts });
+            }
+            Fate::Renewed(ok) => tell_holder(Change::Renewed(key.clone(), ok)),
+            // A body may still be running under the claim, so that stays until its call leaves.
+            Fate::Lost(loss) if holder.is_some() => {
+                tell_holder(Change::Lost(key.clone(), loss));
+                self.replace_claim(id, Duration::ZERO);
+            }
+            Fate::Lost(_) => _ = self.requeue(id, None, Duration::ZERO),
+        }
+    }
+
+    /// Gives a line's claim to its first waiting call.
+    fn hand_over(&mut self, id: usize) {
+        let line = &mut self.lines[id];
+        line.holder = line.waiting.pop_front();
+        if line.waiting.is_empty() {
+            // Most held locks have no waiter, and need no room for one.
+            line.waiting = VecDeque::new();
+        }
+        let ticket = self.claims.get(line.claim).map_or(0, |claim| claim.ticket);
+        let token = ticket << PASS_BITS | u64::from(line.passes);
+        let granted = Change::Granted { claim: line.claim, token };
+        self.updates.extend(line.holder.map(|holder| holder.told(id, granted)));
+    }
+
+    /// Notes what is in a line's way. Its calls need to hear only of the first obstacle, and of
+    /// those that they might not outlast.
+    fn obstruct(&mut self, id: usize, obstacle: Obstacle) {
+        let earlier = self.lines[id].obstacle.replace(Box::new(obstacle.clone()));
+        if earlier.is_none() || obstacle.lasts > self.claims.now() {
+            self.tell_waiting(id, &Change::Obstructed(obstacle));
+        }
+    }
+
+    fn tell_waiting(&mut self, id: usize, change: &Change) {
+        let waiting = self.lines[id].waiting.iter();
+        self.updates.extend(waiting.map(|member| member.told(id, change.clone())));
+    }
+
+    /// Removes a line's claim, and queues anew for the calls that still wait. Returns whether
+    /// `call` will hear of the removal.
+    fn requeue(&mut self, id: usize, call: Option<CallId>, pause: Duration) -> bool {
+        let Line { claim, ref waiting, .. } = self.lines[id];
+        let is_followed = !waiting.is_empty();
+        self.replace_claim(id, pause);
+        self.remove(Some(claim), call, is_followed)
+    }
+
+    /// Gives the waiting calls a new claim, which is sent after `pause`, or else ends the line.
+    fn replace_claim(&mut self, id: usize, pause: Duration) {
+        let line = &mut self.lines[id];
+        line.holder = None;
+        match self.claims.get(line.claim) {
+            Some(&Claim { ref key, terms, .. }) if !line.waiting.is_empty() => {
+                line.claim = self.claims.add(key.clone(), terms, id, pause);
+            }
+            _ => {
+                self.unshare(id);
+                self.lines.remove(id);
+            }
+        }
+    }
+
+    fn unshare(&mut self, id: usize) {
+        let line = &mut self.lines[id];
+        if std::mem::take(&mut line.is_shared)
+            && let Some(claim) = self.claims.get(line.claim)
+        {
+            self.shared.remove(&name(&claim.key, claim.terms));
+            shrink(&mut self.shared);
+        }
+    }
+
+    fn remove(&mut self, claim: Option<Serial>, call: Option<CallId>, is_followed: bool) -> bool {
+        let remove = |serial| self.claims.change(serial, |it, cx| it.remove(call, is_followed, cx));
+        claim.and_then(remove) == Some(true)
+    }
+}
+
+impl Member {
+    fn told(self, line: usize, change: Change) -> (CallId, Update) {
+        let place = Place { line, number: self.number };
+        (self.call, Update::Key { index: self.index, place, change })
+    }
+}
+
+impl Obstacle {
+    fn busy(holder: Option<Owner>) -> Self {
+        Self { refusal: Refusal::Busy(holder), lasts: Moment(0) }
+    }
+}

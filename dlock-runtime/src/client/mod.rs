@@ -1,0 +1,216 @@
+//! One client's calls, claims and leases, as a state machine.
+//!
+//! It has no clock, lock, task or I/O. Whoever drives it says what time it is, tells it what has
+//! happened, and then takes out the [`News`] for callers and the claims that have a request
+//! [`Due`]. The same events and seed always give the same run.
+//!
+//! It has three layers. Each owns the one below, and hears from it through a queue.
+//!
+//! | Layer | Knows | Does not know |
+//! |---|---|---|
+//! | [`Client`], of [`Call`]s | Which keys a call asks for next, and when it gives up | Who else waits |
+//! | [`Lines`] | Which calls wait behind one claim, and whose turn it is | Requests and timers |
+//! | [`Claims`], of [`claim::Claim`]s | What to ask the store and when, and how long a lease lasts | Calls |
+
+mod call;
+mod claim;
+mod claims;
+mod lease;
+mod lines;
+#[cfg(test)]
+mod simulation;
+
+use std::{
+    collections::{HashMap, VecDeque},
+    hash::{BuildHasher, Hash},
+    time::Duration,
+};
+
+use foldhash::fast::FixedState;
+use smallvec::SmallVec;
+
+pub(crate) use self::{
+    call::Ask,
+    claim::{Class, Due, Retry, Serial, Terms},
+    claims::{Claims, Settings},
+};
+use self::{call::Call, lines::Lines};
+use crate::{
+    error::Loss,
+    store::{Key, Moment, Owner, StoreError},
+};
+
+/// Names a call. Whoever drives the client picks it, and never uses one twice.
+pub(crate) type CallId = u64;
+
+/// A map whose order follows from the client's seed.
+type Map<K, V> = HashMap<K, V, FixedState>;
+
+/// What a caller is told.
+#[derive(Debug)]
+pub(crate) enum News {
+    /// Something is in the way, so the caller should [give up](Client::give_up) when its `wait` ends.
+    Stalled,
+    /// It has all its keys, with these tokens. No lease of theirs ends before `until`.
+    Granted { tokens: SmallVec<[u64; 1]>, until: Moment },
+    /// It will not get the key at this index. The call is over.
+    Refused(Box<(usize, Refusal)>),
+    /// A renewal of this key was answered, well or not.
+    Renewed(Key, bool),
+    /// It can't rely on this key any more, or on any.
+    Lost(Option<Key>, Loss),
+    /// The store has answered, or failed to, for all that it gave back. The call is over.
+    Left,
+}
+
+/// Why a call does not have a key.
+#[derive(Clone, Debug)]
+pub(crate) enum Refusal {
+    Busy(Option<Owner>),
+    Store(StoreError),
+    ShuttingDown,
+}
+
+/// Which calls may take keys. A shutdown moves down this list.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Admission {
+    All,
+    Nested,
+    Nobody,
+}
+
+/// The calls of one backend in one process.
+pub(crate) struct Client {
+    calls: Map<CallId, Call>,
+    /// How many of them have neither left nor been refused.
+    active: usize,
+    admission: Admission,
+    lines: Lines,
+    news: VecDeque<(CallId, News)>,
+}
+
+impl Client {
+    pub(crate) fn new(settings: Settings, now: Moment) -> Self {
+        Self {
+            calls: Map::with_hasher(FixedState::with_seed(settings.client)),
+            active: 0,
+            admission: Admission::All,
+            lines: Lines::new(settings, now),
+            news: VecDeque::new(),
+        }
+    }
+
+    /// Where the time, and the store's answers and events, go in, and requests come out.
+    pub(crate) fn claims(&mut self) -> &mut Claims {
+        &mut self.lines.claims
+    }
+
+    /// Starts a call. Unless it is refused, it must [`leave`](Self::leave).
+    pub(crate) fn ask(&mut self, id: CallId, ask: Ask) {
+        let (admission, now) = (self.admission, self.claims().now());
+        self.calls.insert(id, Call::new(id, ask, now));
+        self.active += 1;
+        self.change(id, |call, lines| call.start(admission, lines));
+    }
+
+    /// Has a call refused as soon as anything is in its way.
+    pub(crate) fn give_up(&mut self, id: CallId) {
+        self.change(id, Call::give_up);
+    }
+
+    /// Gives back all that a call holds or waits for.
+    pub(crate) fn leave(&mut self, id: CallId) {
+        self.change(id, Call::leave);
+    }
+
+    /// Stops renewing a call's claims. They stay until it leaves or they expire.
+    pub(crate) fn forfeit(&mut self, id: CallId, loss: Loss) {
+        if let Some(call) = self.calls.get(&id).filter(|call| call.is_active()) {
+            for serial in call.claims() {
+                self.lines.claims.change(serial, |claim, cx| claim.lose(loss, cx));
+            }
+            self.news.push_back((id, News::Lost(None, loss)));
+        }
+    }
+
+    /// When the first of a call's leases ends, if no renewal succeeds from now on. One that has
+    /// ended already is reported as lost.
+    pub(crate) fn lease_end(&mut self, id: CallId) -> Moment {
+        self.calls.get(&id).map_or(Moment(0), |call| call.lease_end(&mut self.lines))
+    }
+
+    /// Has the store keep a call's key at `index` taken until `until`, even once the call has left.
+    pub(crate) fn keep(&mut self, id: CallId, index: usize, until: Moment) {
+        if let Some(serial) = self.calls.get(&id).and_then(|call| call.claim(index)) {
+            self.claims().change(serial, |claim, _| claim.keep(until));
+        }
+    }
+
+    /// Refuses the waiting and future calls that `admission` leaves out. If that is all of them,
+    /// those that hold keys lose them.
+    pub(crate) fn admit_only(&mut self, admission: Admission) {
+        self.admission = self.admission.max(admission);
+        for id in self.calls.keys().copied().collect::<Vec<_>>() {
+            self.change(id, |call, lines| call.check_admission(admission, lines));
+            if admission == Admission::Nobody {
+                self.forfeit(id, Loss::Shutdown);
+            }
+        }
+    }
+
+    /// Whether any call holds keys, waits for them, or has yet to leave after a loss.
+    pub(crate) fn has_active_calls(&self) -> bool {
+        self.active > 0
+    }
+
+    /// The next thing to tell a caller. Take them all after each event, before any request.
+    pub(crate) fn next_news(&mut self) -> Option<(CallId, News)> {
+        while self.news.is_empty() {
+            let (id, update) = self.lines.next_update()?;
+            self.change(id, |call, lines| call.update(update, lines));
+        }
+        self.news.pop_front()
+    }
+
+    /// Changes a call, takes it as far as it can go, and drops it if it is over.
+    fn change(&mut self, id: CallId, change: impl FnOnce(&mut Call, &mut Lines) -> Option<News>) {
+        let Some(call) = self.calls.get_mut(&id) else { return };
+        let was_active = call.is_active();
+        let news = [change(call, &mut self.lines), call.advance(&mut self.lines)];
+        self.active -= usize::from(was_active && !call.is_active());
+        for news in news.into_iter().flatten() {
+            if matches!(news, News::Refused(_) | News::Left) {
+                self.calls.remove(&id);
+                shrink(&mut self.calls);
+            }
+            self.news.push_back((id, news));
+        }
+    }
+}
+
+/// A commit can remove its own claims, which saves the release.
+#[cfg(any(test, feature = "postgres", feature = "mysql"))]
+impl Client {
+    /// Makes sure that no other call gets this one's claims. Fails if one of them needs more of a
+    /// release than to be removed.
+    pub(crate) fn seal(&mut self, id: CallId) -> bool {
+        self.calls.get(&id).is_some_and(|call| call.seal(&mut self.lines))
+    }
+
+    /// Notes that the sealed claims of a call have been removed.
+    pub(crate) fn removed(&mut self, id: CallId) {
+        for serial in self.calls.get(&id).into_iter().flat_map(Call::claims) {
+            self.lines.claims.change(serial, claim::Claim::forget);
+        }
+    }
+}
+
+/// Frees what a burst of calls has left allocated.
+pub(crate) fn shrink<K: Eq + Hash, V, S: BuildHasher>(map: &mut HashMap<K, V, S>) {
+    if map.capacity() > 4096.max(map.len() * 16) {
+        map.shrink_to_fit();
+    }
+}
+
+/// The longest that a request goes unanswered before it is sent again.
+pub(crate) const REPEAT: Duration = Duration::from_secs(1);

@@ -1,0 +1,275 @@
+//! One process: a client with a clock of its own, the driver's part, and tasks that take locks.
+
+use std::{
+    collections::{BTreeMap, VecDeque},
+    num::NonZeroU32,
+    sync::{Arc, LazyLock},
+    time::Duration,
+};
+
+use super::{
+    checker::{Checker, Wish},
+    network::{Message, TIMEOUT, arrivals},
+    world::{Scene, Step, Weather, millis},
+};
+use crate::{
+    client::{Admission, Ask, CallId, Client, News, Serial, Settings, Terms},
+    error::Loss,
+    store::{Answer, Event, Front, Key, Mode, Moment, Owner, Request, StoreError, Trust},
+};
+
+static OWNER: LazyLock<Owner> = LazyLock::new(|| Owner::from_stored("1 host function"));
+
+#[derive(Clone, Debug)]
+pub(super) enum Happening {
+    /// The client's alarm, as it stood when this was planned.
+    Alarm(Moment),
+    /// A link is free to take a batch.
+    LinkFree,
+    Answered(u64, Vec<Answer>),
+    /// A link gives up on a batch, or finds its connection closed and sends it again.
+    NoAnswer(u64),
+    Front(Front),
+    Freed(Key),
+    Recheck,
+    StartCall,
+    GiveUp(CallId),
+    /// A call is dropped, or its body ends.
+    End(CallId),
+    MaxHold(CallId),
+    Shutdown(Admission),
+}
+
+pub(super) struct Process {
+    index: usize,
+    pub(super) id: u64,
+    pub(super) client: Client,
+    /// Its clock's reading at the store's time zero, and its speed in millionths.
+    clock: (u64, u64),
+    pub(super) paused_until: Moment,
+    /// Whether the store can count permits.
+    has_permits: bool,
+    /// How far ahead the store's trust reaches, if it gives any.
+    trust: Option<Duration>,
+    alarm: Moment,
+    due: VecDeque<Serial>,
+    /// By number: each batch in flight, and when it was built.
+    in_flight: BTreeMap<u64, (Message, Moment)>,
+}
+
+impl Process {
+    pub(super) fn start(index: usize, has_permits: bool, scene: &mut Scene) -> Self {
+        // Leases allow for a clock that is 1% slower than the store's.
+        let speed = scene.rng.choice([990_000, 1_000_000, 1_010_000]).unwrap();
+        let (id, clock) = (scene.rng.u64(..), (scene.rng.u64(..1 << 50), speed));
+        let expiry_slack = scene.rng.bool().then_some(TIMEOUT);
+        let client =
+            Client::new(Settings { client: id, timeout: TIMEOUT, expiry_slack }, Moment(0));
+        let is_stormy = matches!(scene.weather, Weather::Stormy(_));
+        let trust = (is_stormy && scene.rng.u8(..3) == 0).then(|| millis(scene.rng.u64(300..4000)));
+        let process = Self {
+            index,
+            id,
+            client,
+            clock,
+            paused_until: Moment(0),
+            has_permits,
+            trust,
+            alarm: Moment::NEVER,
+            due: VecDeque::new(),
+            in_flight: BTreeMap::new(),
+        };
+        for _ in 0..scene.rng.u8(1..5) {
+            process.plan(scene.up_to(millis(100)), Happening::StartCall, scene);
+        }
+        if is_stormy && scene.rng.u8(..6) == 0 {
+            let begins = scene.up_to(millis(20_000));
+            process.plan(begins, Happening::Shutdown(Admission::Nested), scene);
+            process.plan(begins + millis(300), Happening::Shutdown(Admission::Nobody), scene);
+        }
+        process
+    }
+
+    /// What its clock shows at the store's time `now`.
+    pub(super) fn reading(&self, now: Moment) -> Moment {
+        let (start, speed) = self.clock;
+        Moment(start + (u128::from(now.0) * u128::from(speed) / 1_000_000) as u64)
+    }
+
+    pub(super) fn undergo(
+        &mut self,
+        happening: Happening,
+        scene: &mut Scene,
+        checker: &mut Checker,
+    ) {
+        if scene.now < self.paused_until {
+            return self.plan(self.paused_until.since(scene.now), happening, scene);
+        }
+        let now = self.reading(scene.now);
+        self.client.claims().set_time(now);
+        self.react(happening, scene, checker);
+        while let Some((call, news)) = self.client.next_news() {
+            self.hear(call, news, scene, checker);
+        }
+
+        let was_idle = self.due.is_empty();
+        self.due
+            .extend(std::iter::from_fn(|| self.client.claims().next_due()).map(|due| due.claim));
+        if was_idle && !self.due.is_empty() {
+            self.plan(scene.up_to(millis(1)), Happening::LinkFree, scene);
+        }
+        let alarm = self.client.claims().alarm();
+        if alarm < self.alarm {
+            self.alarm = alarm;
+            let delay = alarm.since(now).mul_f64(1e6 / self.clock.1 as f64);
+            self.plan(delay + Duration::from_micros(1), Happening::Alarm(alarm), scene);
+        }
+    }
+
+    fn react(&mut self, happening: Happening, scene: &mut Scene, checker: &mut Checker) {
+        let claims = self.client.claims();
+        match happening {
+            Happening::Alarm(alarm) if alarm == self.alarm => {
+                self.alarm = Moment::NEVER;
+                claims.tick();
+            }
+            Happening::Alarm(_) => {}
+            Happening::LinkFree => self.send_batches(scene),
+            Happening::Answered(number, answers) => {
+                if let Some((message, sent)) = self.in_flight.remove(&number) {
+                    claims.answered(&message.batch, answers, sent);
+                }
+            }
+            Happening::NoAnswer(number) => match self.in_flight.remove(&number) {
+                Some((Message { batch, trust, .. }, sent)) if scene.rng.bool() => {
+                    claims.resending(&batch);
+                    self.send(batch, trust, sent, scene);
+                }
+                Some((Message { batch, .. }, sent)) => {
+                    let failed = Answer::Failed(StoreError::timed_out(TIMEOUT));
+                    claims.answered(&batch, vec![failed; batch.len()], sent);
+                }
+                None => {}
+            },
+            Happening::Front(front) => claims.hear(Event::Front(&front)),
+            Happening::Freed(key) => claims.hear(Event::Retry(&key)),
+            Happening::Recheck => claims.hear(Event::Recheck),
+            Happening::StartCall if scene.is_busy() => self.start_call(scene, checker),
+            Happening::StartCall => {}
+            Happening::GiveUp(call) => self.client.give_up(call),
+            Happening::End(call) => self.end(call, scene, checker),
+            Happening::MaxHold(call) => self.client.forfeit(call, Loss::MaxHold),
+            Happening::Shutdown(admission) => self.client.admit_only(admission),
+        }
+    }
+
+    fn send_batches(&mut self, scene: &mut Scene) {
+        while !self.due.is_empty() {
+            let (claims, size) = (self.client.claims(), scene.rng.usize(1..6).min(self.due.len()));
+            let batch: Arc<[_]> =
+                self.due.drain(..size).filter_map(|it| claims.request(it)).collect();
+            let now = claims.now();
+            if !batch.is_empty() {
+                self.send(batch, self.trust.map(|span| Trust::new(now + span)), now, scene);
+            }
+        }
+    }
+
+    fn send(
+        &mut self,
+        batch: Arc<[Request]>,
+        trust: Option<Trust>,
+        sent: Moment,
+        scene: &mut Scene,
+    ) {
+        let message = Message { process: self.index, number: scene.rng.u64(..), batch, trust };
+        for delay in arrivals(scene) {
+            scene.after(delay, Step::AtStore(message.clone()));
+        }
+        // An answer takes a few milliseconds, unless something has gone wrong.
+        if let Weather::Stormy(_) = scene.weather {
+            self.plan(
+                millis(10) + scene.up_to(TIMEOUT),
+                Happening::NoAnswer(message.number),
+                scene,
+            );
+        }
+        self.in_flight.insert(message.number, (message, sent));
+    }
+
+    /// Starts a call for a lock of any kind.
+    fn start_call(&mut self, scene: &mut Scene, checker: &mut Checker) {
+        let mut keys: Vec<_> =
+            (0..scene.rng.choice([1, 1, 1, 2, 4]).unwrap()).map(|_| scene.key()).collect();
+        keys.sort();
+        keys.dedup();
+        let rng = &mut scene.rng;
+        let mode = match rng.u8(..6) {
+            0 => Mode::Shared,
+            1 if self.has_permits => Mode::Permit(NonZeroU32::new(2).unwrap()),
+            _ => Mode::Exclusive,
+        };
+        let ttl = millis(rng.choice([300, 1000, 1000, 1000, 5000]).unwrap());
+        let wait = rng
+            .choice([Duration::ZERO, millis(100), ttl * 2, Duration::MAX, Duration::MAX])
+            .unwrap();
+        let min_hold =
+            (mode == Mode::Exclusive && rng.u8(..30) == 0).then(|| millis(rng.u64(..1500)));
+        let (renew, is_fair, is_dropped) = (rng.u8(..10) > 0, rng.u8(..4) == 0, rng.u8(..8) == 0);
+        let terms = Terms { owner: &OWNER, mode, ttl, queue: !wait.is_zero(), renew };
+        let hand_off = mode == Mode::Exclusive && renew && min_hold.is_none() && !is_fair;
+        let ask = Ask { keys: keys.clone().into(), terms, wait, hand_off, nested: rng.bool() };
+
+        let call =
+            checker.asked(Wish { process: self.index, keys, terms, wait, min_hold }, scene.now);
+        self.client.ask(call, ask);
+        if is_dropped {
+            self.plan(scene.up_to(millis(20)), Happening::End(call), scene);
+        }
+    }
+
+    fn hear(&mut self, call: CallId, news: News, scene: &mut Scene, checker: &mut Checker) {
+        checker.heard(call, &news, scene.now);
+        match news {
+            News::Stalled => {
+                if let Some(left) = checker.wait_left(call, scene.now) {
+                    self.plan(left, Happening::GiveUp(call), scene);
+                }
+            }
+            // Most bodies are short enough for a hand-off, and some outlast their first lease.
+            News::Granted { .. } => {
+                let longest =
+                    scene.rng.choice([1, 1, 1, 1, 1, 1, 1, 20, 20, 20, 20, 200, 1500]).unwrap();
+                self.plan(scene.up_to(millis(longest)), Happening::End(call), scene);
+                if scene.rng.u8(..20) == 0 {
+                    self.plan(scene.up_to(millis(longest)), Happening::MaxHold(call), scene);
+                }
+            }
+            // A body that may finish goes on, and any other is dropped at once.
+            News::Lost(..) if scene.rng.bool() => {
+                self.plan(Duration::ZERO, Happening::End(call), scene)
+            }
+            News::Refused(_) | News::Left => {
+                let longest = scene.rng.choice([1, 1, 100]).unwrap();
+                self.plan(millis(1) + scene.up_to(millis(longest)), Happening::StartCall, scene);
+            }
+            News::Lost(..) | News::Renewed(..) => {}
+        }
+    }
+
+    fn end(&mut self, call: CallId, scene: &mut Scene, checker: &mut Checker) {
+        let now = self.client.claims().now();
+        let is_held = now < self.client.lease_end(call);
+        if let Some((keys, min_hold)) = checker.ending(call, self.index, is_held, scene.now) {
+            (0..keys).for_each(|index| self.client.keep(call, index, now + min_hold));
+        } else if scene.rng.u8(..10) == 0 {
+            // A commit that failed to remove its claims leaves them to the release.
+            self.client.seal(call);
+        }
+        self.client.leave(call);
+    }
+
+    fn plan(&self, delay: Duration, happening: Happening, scene: &mut Scene) {
+        scene.after(delay, Step::At(self.index, happening));
+    }
+}

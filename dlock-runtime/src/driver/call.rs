@@ -1,0 +1,157 @@
+//! A call as its caller sees it. The driver writes the client's news here, and wakes the caller.
+
+use std::{
+    future::poll_fn,
+    mem,
+    sync::Arc,
+    task::{Context, Poll},
+    time::Duration,
+};
+
+use futures_util::task::AtomicWaker;
+use parking_lot::Mutex;
+use smallvec::SmallVec;
+use tracing::warn;
+
+use super::{Deadline, Ending};
+use crate::{
+    background::report,
+    client::{CallId, Client, News, Refusal},
+    error::Loss,
+    site::Site,
+    store::{Key, Moment},
+};
+
+/// A hold of this many times its `ttl` is logged.
+const LONG_HOLD: u32 = 10;
+
+pub(crate) struct Call {
+    pub(crate) id: CallId,
+    pub(crate) deadline: Deadline,
+    pub(super) site: &'static Site,
+    ttl: Duration,
+    /// Cloning or dropping a waker runs the program's code, so it is under no mutex.
+    waker: AtomicWaker,
+    /// Taken after the driver's mutex, never before.
+    progress: Mutex<Progress>,
+}
+
+/// How far a call has come.
+pub(crate) enum Stage {
+    /// The store has yet to answer, which takes a bounded time.
+    Asking,
+    /// Something is in the way, so the caller's `wait` applies.
+    Stalled,
+    /// It has its keys, with these tokens, and the caller has yet to come for them.
+    Granted(SmallVec<[u64; 1]>),
+    /// Its body may run.
+    Running,
+    Refused(Box<(usize, Refusal)>),
+    Left,
+}
+
+struct Progress {
+    stage: Stage,
+    /// When the caller was woken, if it has not been polled since.
+    prompted: Moment,
+    /// When its hold is long enough to warn of. Never for a leader, or twice.
+    long_hold: Moment,
+}
+
+impl Call {
+    pub(super) fn new(id: CallId, site: &'static Site, ttl: Duration, is_leader: bool) -> Self {
+        let long_hold = if is_leader { Moment::NEVER } else { Moment(0) };
+        let progress = Progress { stage: Stage::Asking, prompted: Moment::NEVER, long_hold }.into();
+        Self { id, deadline: Deadline::default(), site, ttl, waker: AtomicWaker::new(), progress }
+    }
+
+    /// How far it has come. The task is woken when that changes, or its lease ends. A grant or a
+    /// refusal is given once, and a call that is given its grant is running.
+    pub(crate) fn poll(&self, cx: &mut Context<'_>) -> Stage {
+        self.waker.register(cx.waker());
+        let mut progress = self.progress.lock();
+        progress.prompted = Moment::NEVER;
+        match progress.stage {
+            Stage::Asking => Stage::Asking,
+            Stage::Stalled => Stage::Stalled,
+            Stage::Granted(_) | Stage::Running => mem::replace(&mut progress.stage, Stage::Running),
+            Stage::Refused(_) | Stage::Left => mem::replace(&mut progress.stage, Stage::Left),
+        }
+    }
+
+    /// Notes that the caller waits for something else before its body. It must [`poll`](Self::poll)
+    /// again before that runs.
+    #[cfg(any(feature = "postgres", feature = "mysql"))]
+    pub(crate) fn postpone(&self) {
+        if let stage @ Stage::Running = &mut self.progress.lock().stage {
+            *stage = Stage::Granted(SmallVec::new());
+        }
+    }
+
+    /// Waits until it has left, and the store has answered for all that it gave back.
+    pub(crate) fn left(self: Arc<Self>) -> impl Future<Output = ()> {
+        poll_fn(
+            move |cx| if let Stage::Left = self.poll(cx) { Poll::Ready(()) } else { Poll::Pending },
+        )
+    }
+
+    /// Takes in `news`, under the driver's mutex. [`wake`](Self::wake) must follow.
+    pub(super) fn hear(&self, news: News, client: &mut Client, backend: &Arc<str>) {
+        let (mut progress, now) = (self.progress.lock(), client.claims().now());
+        let function = self.site.facts.function;
+        match news {
+            News::Stalled => progress.stage = Stage::Stalled,
+            News::Granted { tokens, until } => {
+                self.deadline.follow_lease(until);
+                (progress.stage, progress.prompted) = (Stage::Granted(tokens), now);
+                progress.long_hold = progress.long_hold.max(now + self.ttl * LONG_HOLD);
+            }
+            News::Refused(refusal) => progress.stage = Stage::Refused(refusal),
+            News::Left => progress.stage = Stage::Left,
+            News::Lost(key, loss) => {
+                if let (Some(key), backend) = (key.clone(), Arc::clone(backend)) {
+                    report(
+                        move || warn!(target: "dlock", ?key, backend = &*backend, function, "lock lost: {loss}"),
+                    );
+                }
+                self.deadline.end(Ending { loss, key });
+            }
+            News::Renewed(key, _) => {
+                if !matches!(progress.stage, Stage::Running) {
+                    self.take_back_if_parked(&mut progress, client);
+                } else if self.deadline.is_past_max_hold(now) {
+                    client.forfeit(self.id, Loss::MaxHold);
+                } else if now > progress.long_hold {
+                    let held = now.since(progress.long_hold) + self.ttl * LONG_HOLD;
+                    warn_of_long_hold(key, Arc::clone(backend), function, held.as_secs());
+                    progress.long_hold = Moment::NEVER;
+                }
+            }
+        }
+    }
+
+    pub(super) fn wake(&self) {
+        self.waker.wake();
+        self.deadline.wake_if_ended();
+    }
+
+    /// A caller that has keys and no body yet is woken at each renewal. If it has ignored that for
+    /// most of `ttl`, it is parked in a `select!` or the like, so its keys go back.
+    fn take_back_if_parked(&self, progress: &mut Progress, client: &mut Client) {
+        let now = client.claims().now();
+        progress.prompted = progress.prompted.min(now);
+        if now >= progress.prompted + self.ttl * 3 / 4 {
+            self.deadline.end(Loss::Released.into());
+            client.leave(self.id);
+        }
+    }
+}
+
+fn warn_of_long_hold(key: Key, backend: Arc<str>, function: &'static str, seconds: u64) {
+    report(move || {
+        warn!(
+            target: "dlock", ?key, backend = &*backend, function, seconds,
+            "lock held for over {LONG_HOLD} times its ttl; if the body can hang, set `max_hold`",
+        );
+    });
+}

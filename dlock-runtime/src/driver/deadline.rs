@@ -1,0 +1,159 @@
+//! When a call must stop: at the end of its lease, or at one of its own limits.
+
+use std::{
+    sync::atomic::{AtomicU64, Ordering::SeqCst},
+    time::Duration,
+};
+
+use parking_lot::Mutex;
+use tokio::{
+    runtime::Handle,
+    sync::{Notify, futures::Notified},
+    time::{Instant, sleep_until},
+};
+
+use crate::{
+    background::Task,
+    error::Loss,
+    store::{Key, Moment},
+};
+
+/// A call's deadline and limits, and what ended it once something has.
+#[derive(Default)]
+pub(crate) struct Deadline {
+    /// Nothing ends the call before this, which is all that most polls look at. It lags behind
+    /// renewals, so past it the client must be asked.
+    safe_until: AtomicU64,
+    state: Mutex<State>,
+    ended: Notify,
+}
+
+#[derive(Default)]
+struct State {
+    ending: Option<Box<Ending>>,
+    limits: Option<Box<Started>>,
+}
+
+/// A call's own time limits, counted from its grant.
+#[derive(Clone, Copy, Default, PartialEq)]
+pub(crate) struct Limits {
+    pub(crate) min_hold: Option<Duration>,
+    pub(crate) max_hold: Option<Duration>,
+    /// The one `ttl` of `renew = false`.
+    pub(crate) fixed: Option<Duration>,
+}
+
+/// Limits that are running. They count on both the real clock and tokio's, which a test may pause.
+struct Started {
+    /// In order.
+    ends: Vec<(Moment, Loss)>,
+    min_hold_ends: Option<Instant>,
+    _timer: Option<Task>,
+}
+
+/// What ended a lease, and on which key if only one is to blame.
+#[derive(Clone, Debug)]
+pub(crate) struct Ending {
+    pub(crate) loss: Loss,
+    pub(crate) key: Option<Key>,
+}
+
+impl Deadline {
+    /// Starts `limits`, and a timer on `runtime` that calls `time_out` at each.
+    pub(crate) fn start(
+        &self,
+        limits: Limits,
+        runtime: &Handle,
+        time_out: impl Fn(Loss) + Send + 'static,
+    ) {
+        let spans = [(limits.max_hold, Loss::MaxHold), (limits.fixed, Loss::NotRenewed)];
+        let mut spans: Vec<_> =
+            spans.iter().filter_map(|&(span, loss)| Some((span?, loss))).collect();
+        spans.sort_by_key(|&(span, _)| span);
+        let ends: Vec<_> = spans.iter().map(|&(span, loss)| (Moment::now() + span, loss)).collect();
+        let start = Instant::now();
+        let timer = async move {
+            for (span, loss) in spans {
+                sleep_until(start + span).await;
+                time_out(loss);
+            }
+        };
+        let _timer = (!ends.is_empty()).then(|| Task(runtime.spawn(timer)));
+        let min_hold_ends = limits.min_hold.map(|span| start + span);
+        self.state.lock().limits = Some(Box::new(Started { ends, min_hold_ends, _timer }));
+        self.follow_lease(self.safe_until());
+    }
+
+    #[inline]
+    pub(crate) fn safe_until(&self) -> Moment {
+        Moment(self.safe_until.load(SeqCst))
+    }
+
+    /// Notes until when the call's claims are sure to last.
+    pub(crate) fn follow_lease(&self, lease_end: Moment) {
+        let state = self.state.lock();
+        let limit = state.ends().next().map_or(Moment::NEVER, |(end, _)| end);
+        let until = if state.ending.is_some() { Moment(0) } else { lease_end.min(limit) };
+        self.safe_until.store(until.0, SeqCst);
+    }
+
+    /// What has ended the call by `now`, as far as the client has said.
+    pub(crate) fn ending(&self, now: Moment) -> Option<Ending> {
+        let state = self.state.lock();
+        let passed = state.ends().filter(|&(end, _)| now >= end).map(|(_, loss)| loss.into());
+        Ending::first(state.ending.as_deref().cloned().into_iter().chain(passed))
+    }
+
+    /// What is left of its `min_hold`, if it has one.
+    pub(crate) fn min_hold_left(&self) -> Option<Duration> {
+        let end = self.state.lock().limits.as_ref()?.min_hold_ends?;
+        Some(end.saturating_duration_since(Instant::now()))
+    }
+
+    /// Completes once there may be a new ending.
+    pub(crate) fn changed(&self) -> Notified<'_> {
+        self.ended.notified()
+    }
+
+    pub(super) fn is_past_max_hold(&self, now: Moment) -> bool {
+        self.state.lock().ends().any(|(end, loss)| loss == Loss::MaxHold && now >= end)
+    }
+
+    /// Ends the call for good. [`wake_if_ended`](Self::wake_if_ended) must follow.
+    pub(super) fn end(&self, ending: Ending) {
+        let mut state = self.state.lock();
+        let earlier = state.ending.take().map(|earlier| *earlier);
+        state.ending = Ending::first(earlier.into_iter().chain([ending])).map(Box::new);
+        self.safe_until.store(0, SeqCst);
+    }
+
+    pub(super) fn wake_if_ended(&self) {
+        if self.safe_until() == Moment(0) && self.state.lock().ending.is_some() {
+            self.ended.notify_waiters();
+        }
+    }
+}
+
+impl State {
+    fn ends(&self) -> impl Iterator<Item = (Moment, Loss)> {
+        self.limits.iter().flat_map(|limits| limits.ends.iter().copied())
+    }
+}
+
+impl Ending {
+    /// Whether the body stops even under `on_lost = "finish"`.
+    pub(crate) fn is_firm(&self) -> bool {
+        matches!(self.loss, Loss::MaxHold | Loss::Shutdown | Loss::Released | Loss::Forked)
+    }
+
+    /// The first of `endings` that is firm, or else the first.
+    pub(crate) fn first(endings: impl Iterator<Item = Self>) -> Option<Self> {
+        endings.min_by_key(|ending| !ending.is_firm())
+    }
+}
+
+impl From<Loss> for Ending {
+    fn from(loss: Loss) -> Self {
+        Self { loss, key: None }
+    }
+}

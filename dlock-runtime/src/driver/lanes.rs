@@ -1,0 +1,182 @@
+//! Claims that have a request due, queued by runtime and partition, and who will take them.
+//!
+//! A lane's next batch is whatever is queued when a worker comes free. There is no timer, and no
+//! added delay.
+
+use std::{
+    mem,
+    task::{Poll, Waker},
+};
+
+use foldhash::HashMap;
+use smallvec::SmallVec;
+use tokio::{
+    runtime::{self, Handle},
+    task,
+};
+
+use super::backlog::Backlog;
+use crate::{
+    client::{Class, Client, Due, Retry},
+    store::{Moment, Placement, Profile, Request},
+};
+
+/// The most workers in a lane, where more start while the others are stuck.
+const MOST_WORKERS: usize = 8;
+
+/// The runtime that sends a request: the caller's, or dlock's own.
+#[derive(Clone, Default)]
+pub(super) struct Route(pub(super) Option<Handle>);
+
+impl Route {
+    pub(super) const BACKGROUND: Self = Self(None);
+}
+
+/// A runtime, unless it is dlock's, and a partition of the store.
+pub(super) type LaneId = (Option<runtime::Id>, usize);
+
+/// How a lane gets a worker.
+pub(super) enum Summons {
+    Wake(Waker),
+    Spawn(LaneId, Route),
+}
+
+pub(super) struct Lanes {
+    profile: Profile,
+    lanes: HashMap<LaneId, Lane>,
+    summons: SmallVec<[Summons; 2]>,
+    is_closed: bool,
+}
+
+#[derive(Default)]
+struct Lane {
+    route: Route,
+    backlog: Backlog,
+    workers: usize,
+    /// The next to be woken is last, so that a lone caller keeps to one link.
+    idle: Vec<Idle>,
+    /// Whether a worker is already on its way to take a batch.
+    is_summoned: bool,
+    last_batch: Moment,
+}
+
+struct Idle {
+    task: task::Id,
+    waker: Waker,
+    has_link: bool,
+}
+
+impl Lanes {
+    pub(super) fn new(profile: Profile) -> Self {
+        Self { profile, lanes: HashMap::default(), summons: SmallVec::new(), is_closed: false }
+    }
+
+    /// Queues a claim, by the `usual` route unless its request needs another.
+    pub(super) fn push(&mut self, partition: usize, due: &Due, usual: &Route, now: Moment) {
+        let detour = match due.retry {
+            // The server may be taking no new connections, so every other try uses a caller's.
+            Retry::Failed(count) if count % 2 == 1 => self.connected_route(partition),
+            _ => None,
+        };
+        let usual = if due.class == Class::Renewal { &Route::BACKGROUND } else { usual };
+        let route = detour.as_ref().unwrap_or(usual);
+        let id = (route.0.as_ref().map(Handle::id), partition);
+        let new = || Lane { route: route.clone(), last_batch: now, ..Lane::default() };
+        let lane = self.lanes.entry(id).or_insert_with(new);
+        let is_mixed = due.class == Class::LoneRemoval && !self.profile.removals_apart;
+        lane.backlog.push(due.claim, if is_mixed { Class::Ordinary } else { due.class });
+        let is_stuck =
+            matches!(due.retry, Retry::Unanswered(span) if now > lane.last_batch + span / 2);
+        self.summon(id, if is_stuck { MOST_WORKERS } else { 1 });
+    }
+
+    /// A worker's next batch, or `None` to end it.
+    pub(super) fn next_batch(
+        &mut self,
+        id: LaneId,
+        client: &mut Client,
+        waker: &Waker,
+        has_link: bool,
+    ) -> Poll<Option<Vec<Request>>> {
+        let Some(lane) = self.lanes.get_mut(&id).filter(|_| !self.is_closed) else {
+            return Poll::Ready(None);
+        };
+        let task = task::id();
+        lane.is_summoned = false;
+        lane.idle.retain(|idle| idle.task != task);
+        let batch = lane.backlog.batch(self.profile.batch, |claim| client.claims().request(claim));
+        if !batch.is_empty() {
+            lane.last_batch = client.claims().now();
+            if !lane.backlog.is_empty() {
+                self.summon(id, 1);
+            }
+            return Poll::Ready(Some(batch));
+        }
+        if lane.workers > self.profile.links && !lane.idle.is_empty() {
+            lane.workers -= 1;
+            return Poll::Ready(None);
+        }
+        let place = if has_link { lane.idle.len() } else { 0 };
+        lane.idle.insert(place, Idle { task, waker: waker.clone(), has_link });
+        Poll::Pending
+    }
+
+    /// Notes that a worker will ask for its next batch at once, so no other is needed.
+    pub(super) fn expect_worker(&mut self, id: LaneId) {
+        self.lanes.entry(id).and_modify(|lane| lane.is_summoned = true);
+    }
+
+    /// All that is queued, if the store is driven without workers.
+    pub(super) fn inline_batch(&mut self, client: &mut Client) -> Vec<Request> {
+        let lanes = self.lanes.values_mut().filter(|_| self.profile.placement == Placement::Inline);
+        let mut batches =
+            lanes.map(|it| it.backlog.batch(usize::MAX, |it| client.claims().request(it)));
+        batches.find(|batch| !batch.is_empty()).unwrap_or_default()
+    }
+
+    /// The workers to wake or start, once the driver's mutex is free.
+    pub(super) fn summons(&mut self) -> SmallVec<[Summons; 2]> {
+        mem::take(&mut self.summons)
+    }
+
+    /// Ends a lane's workers. Its claims go to dlock's thread, since its runtime may have stopped.
+    pub(super) fn close(&mut self, id @ (_, partition): LaneId) {
+        let Some(lane) = self.lanes.remove(&id) else { return };
+        self.summons.extend(lane.idle.into_iter().map(|idle| Summons::Wake(idle.waker)));
+        if !lane.backlog.is_empty() {
+            self.lanes.entry((None, partition)).or_default().backlog.append(lane.backlog);
+            self.summon((None, partition), 1);
+        }
+    }
+
+    pub(super) fn close_all(&mut self) {
+        self.is_closed = true;
+        let idle = self.lanes.drain().flat_map(|(_, lane)| lane.idle);
+        self.summons.extend(idle.map(|idle| Summons::Wake(idle.waker)));
+    }
+
+    /// Gets a worker, if one is idle or there may be more: the store's `links`, or `room`.
+    fn summon(&mut self, id: LaneId, room: usize) {
+        let has_workers = self.profile.placement != Placement::Inline && !self.is_closed;
+        let Some(lane) = self.lanes.get_mut(&id).filter(|it| has_workers && !it.is_summoned) else {
+            return;
+        };
+        self.summons.push(match lane.idle.pop() {
+            Some(idle) => Summons::Wake(idle.waker),
+            None if lane.workers >= room.max(self.profile.links) => return,
+            None => {
+                lane.workers += 1;
+                Summons::Spawn(id, lane.route.clone())
+            }
+        });
+        lane.is_summoned = true;
+    }
+
+    /// One of the callers' runtimes that have an idle link to `partition`.
+    fn connected_route(&self, partition: usize) -> Option<Route> {
+        let lanes = self.lanes.iter().filter(|((runtime, theirs), lane)| {
+            runtime.is_some() && *theirs == partition && lane.idle.iter().any(|idle| idle.has_link)
+        });
+        fastrand::choice(lanes.collect::<Vec<_>>()).map(|(_, lane)| lane.route.clone())
+    }
+}

@@ -1,0 +1,81 @@
+//! Checks that a backend can do what a lock asks, and at start-up what every attribute does.
+
+use super::Registry;
+use crate::{
+    error::{LockError, Subject},
+    site::{Attribute, Facts},
+    store::{Fairness, Profile, StoreErrorKind},
+};
+
+pub(super) const NO_TRANSACTIONS: &str =
+    "the `row` and `optimistic` strategies need a PostgreSQL or MySQL backend";
+
+/// What a lock asks of its backend that not every backend has.
+#[derive(Clone, Copy)]
+pub(crate) struct Needs {
+    pub(crate) fair: bool,
+    pub(crate) permits: bool,
+    pub(crate) transactions: bool,
+}
+
+impl Needs {
+    pub(crate) fn unmet_by(self, profile: &Profile) -> Option<&'static str> {
+        if self.fair && profile.fairness == Fairness::Unsupported {
+            Some("this backend keeps no arrival order; remove `fair = true` or use another")
+        } else if self.permits && !profile.permits {
+            Some("this backend can't count permits; remove `permits` or use another")
+        } else if self.transactions && !profile.transactions {
+            Some(NO_TRANSACTIONS)
+        } else {
+            None
+        }
+    }
+}
+
+impl Registry {
+    /// Checks that each attribute in the program has a backend here that can do what it asks.
+    /// [`install`](crate::Config::install) does this.
+    ///
+    /// # Errors
+    ///
+    /// `Config`, naming the function, file and line of each attribute that fails.
+    pub async fn check_attributes(&self) -> Result<(), LockError> {
+        let mut all: Vec<_> = inventory::iter::<Attribute>().map(|it| &*it.0.facts).collect();
+        all.sort_by_key(|facts| (facts.file, facts.line));
+        let mut faults = Vec::new();
+        for facts in all {
+            if let Some(fault) = self.fault(facts).await? {
+                let Facts { function, file, line, backend, .. } = facts;
+                faults.push((backend, format!("`{function}` at {file}:{line}: {fault}")));
+            }
+        }
+        let Some(&(backend, _)) = faults.first() else { return Ok(()) };
+        let faults: Vec<_> = faults.into_iter().map(|(_, fault)| fault).collect();
+        Err(Subject { key: "", backend: backend.unwrap_or_default() }.config(faults.join("\n")))
+    }
+
+    async fn fault(&self, facts: &Facts) -> Result<Option<String>, LockError> {
+        if facts.backend.is_some_and(|name| self.0.config.is_unused(name)) {
+            return Ok(None);
+        }
+        let backend = match self.clone().resolve(facts.backend) {
+            Ok(backend) => backend,
+            Err(reason) => return Ok(Some(reason)),
+        };
+        let transactions = facts.database.is_some();
+        let needs = Needs { fair: facts.fair, permits: facts.permits, transactions };
+        if let Some(reason) = needs.unmet_by(&backend.driver().profile) {
+            return Ok(Some(reason.to_owned()));
+        }
+        #[cfg(any(feature = "postgres", feature = "mysql"))]
+        if let Some(Err(reason)) = facts.database.map(|kind| backend.transactions(kind)) {
+            return Ok(Some(reason));
+        }
+        let Some(ttl) = facts.ttl else { return Ok(None) };
+        match backend.ask(move |store| async move { store.check_ttl(ttl).await }).await {
+            Err(error) if error.kind() == StoreErrorKind::Config => Ok(Some(error.to_string())),
+            Err(error) => Err(backend.subject("").store_failed(error)),
+            Ok(()) => Ok(None),
+        }
+    }
+}

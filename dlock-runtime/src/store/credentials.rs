@@ -1,0 +1,142 @@
+//! Passwords that change while a program runs.
+
+use std::{any::TypeId, error::Error, fmt, sync::Arc, time::Duration};
+
+use futures_util::{FutureExt, future::BoxFuture};
+use once_cell::sync::OnceCell;
+use parking_lot::Mutex;
+use tokio::{
+    runtime::{Builder, Handle},
+    sync::watch,
+    time::timeout,
+};
+
+use super::{Moment, StoreError};
+use crate::background;
+
+/// How long a renewal waits for the callback, if there is an earlier answer to use instead.
+const SLOW: Duration = Duration::from_millis(500);
+/// How long the callback gets before it is called anew.
+const HUNG: Duration = Duration::from_secs(30);
+
+/// A user and password. `Debug` hides the password.
+#[derive(Clone, PartialEq, Eq)]
+pub struct Credentials {
+    /// The user, or `None` for the one in the URL.
+    pub user: Option<String>,
+    /// The password.
+    pub password: String,
+}
+
+impl Credentials {
+    /// A user with their password.
+    pub fn new(user: impl Into<String>, password: impl Into<String>) -> Self {
+        Self { user: Some(user.into()), password: password.into() }
+    }
+
+    /// A password for the user in the URL.
+    pub fn password(password: impl Into<String>) -> Self {
+        Self { user: None, password: password.into() }
+    }
+}
+
+impl fmt::Debug for Credentials {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Credentials").field("user", &self.user).finish_non_exhaustive()
+    }
+}
+
+/// The credentials, or why there are none.
+type Fetched = Result<Credentials, String>;
+
+/// The program's callback, kept from harming a renewal: it runs on a thread of its own, one call at
+/// a time, and is waited for only briefly.
+#[derive(Clone)]
+pub struct CredentialsCallback {
+    callback: Arc<dyn Fn() -> BoxFuture<'static, Fetched> + Send + Sync>,
+    /// The callback's type, if it captures nothing and so has only one value.
+    function: Option<TypeId>,
+    state: Arc<Mutex<State>>,
+}
+
+#[derive(Default)]
+struct State {
+    last: Option<Credentials>,
+    call: Option<Call>,
+}
+
+/// One call of the callback. Its channel closes when it has ended.
+#[derive(Clone)]
+struct Call {
+    began: Moment,
+    answer: watch::Receiver<Option<Fetched>>,
+}
+
+impl CredentialsCallback {
+    /// Wraps `fetch`.
+    pub fn new<F, Fut, E>(fetch: F) -> Self
+    where
+        F: Fn() -> Fut + Send + Sync + 'static,
+        Fut: Future<Output = Result<Credentials, E>> + Send + 'static,
+        E: Into<Box<dyn Error + Send + Sync>>,
+    {
+        let in_words = |fetched: Result<_, E>| fetched.map_err(|error| error.into().to_string());
+        Self {
+            callback: Arc::new(move || fetch().map(in_words).boxed()),
+            function: (size_of::<F>() == 0).then(TypeId::of::<F>),
+            state: Arc::default(),
+        }
+    }
+
+    pub(super) async fn fetch(&self) -> Result<Credentials, StoreError> {
+        let (Call { began, mut answer }, last) = {
+            let mut state = self.state.lock();
+            let under_way = |call: &Call| {
+                call.answer.has_changed().is_ok() && Moment::now() < call.began + HUNG
+            };
+            let call = state.call.take().filter(under_way).map_or_else(|| self.call(), Ok)?;
+            (state.call.insert(call).clone(), state.last.clone())
+        };
+        let answer = async {
+            let answer = answer.wait_for(Option::is_some).await.ok().and_then(|it| it.clone());
+            answer.unwrap_or_else(|| Err("it panicked".into()))
+        };
+        // A renewal can't wait. Any other caller would rather be late than log in with a stale token.
+        let fetched = match last.filter(|_| background::is_background()) {
+            Some(last) => {
+                timeout((began + SLOW).since(Moment::now()), answer).await.unwrap_or(Ok(last))
+            }
+            None => answer.await,
+        };
+        fetched.map_err(|why| {
+            StoreError::unavailable(format_args!("the credentials callback failed: {why}"))
+        })
+    }
+
+    fn call(&self) -> Result<Call, StoreError> {
+        static RUNTIME: OnceCell<Handle> = OnceCell::new();
+        let runtime = RUNTIME
+            .get_or_try_init(|| {
+                background::start("dlock-login", &mut Builder::new_current_thread())
+            })
+            .map_err(StoreError::unavailable)?;
+        let (Self { callback, state, .. }, (sender, answer)) = (self.clone(), watch::channel(None));
+        runtime.spawn_blocking(move || {
+            let fetched = runtime.block_on(timeout(HUNG, callback()));
+            let fetched = fetched.unwrap_or_else(|_| Err(format!("no answer within {HUNG:?}")));
+            if let Ok(credentials) = &fetched {
+                state.lock().last = Some(credentials.clone());
+            }
+            sender.send_replace(Some(fetched));
+        });
+        Ok(Call { began: Moment::now(), answer })
+    }
+}
+
+/// Two closures may differ in what they have captured, so only clones and plain functions match.
+impl PartialEq for CredentialsCallback {
+    fn eq(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.state, &other.state)
+            || self.function.is_some() && self.function == other.function
+    }
+}

@@ -1,0 +1,200 @@
+//! One connection to one server.
+//!
+//! The task that asks does its own reading and writing. The `redis` crate encodes and parses, but
+//! its connections would put a second task between the caller and the socket.
+
+use std::fmt::Display;
+
+use combine::{
+    parser::combinator::AnySendSyncPartialState,
+    stream::{Decoder, PointerOffset},
+};
+use redis::{Cmd, FromRedisValue, ServerError, Value};
+use tokio::{
+    io::{AsyncRead, AsyncWrite, AsyncWriteExt},
+    net::TcpStream,
+};
+
+use super::settings::{Address, Settings};
+use crate::store::{Credentials, Login, StoreError};
+
+trait Stream: AsyncRead + AsyncWrite + Send + Unpin {}
+
+impl<T: AsyncRead + AsyncWrite + Send + Unpin> Stream for T {}
+
+/// After any `Err` the replies may be out of step, so the connection must be dropped.
+pub(super) struct Connection {
+    pub(super) address: Address,
+    stream: Box<dyn Stream>,
+    decoder: Decoder<AnySendSyncPartialState, PointerOffset<[u8]>>,
+    outgoing: Vec<u8>,
+}
+
+impl Connection {
+    /// Connects to a server that holds data, logs in, and selects the database.
+    pub(super) async fn open(address: &Address, settings: &Settings) -> Result<Self, StoreError> {
+        let mut connection = Self::dial(address, settings).await?;
+        connection.log_in(login(settings).await?).await?;
+        if settings.database != 0 {
+            connection.push(redis::cmd("SELECT").arg(settings.database));
+            if let Value::ServerError(error) = connection.receive().await? {
+                let why = format!("check the database number in the URL: {}", text(&error));
+                return Err(StoreError::config(about(address, why)));
+            }
+        }
+        Ok(connection)
+    }
+
+    /// Connects, and does no more.
+    pub(super) async fn dial(address: &Address, settings: &Settings) -> Result<Self, StoreError> {
+        let unreachable = |error| {
+            StoreError::unavailable(format!("can't reach Redis at {address}: {error}"))
+                .caused_by(error)
+        };
+        let tcp = TcpStream::connect((&*address.host, address.port)).await.map_err(unreachable)?;
+        tcp.set_nodelay(true).map_err(unreachable)?;
+        let stream: Box<dyn Stream> = match settings.secure {
+            false => Box::new(tcp),
+            #[cfg(feature = "tls")]
+            true => {
+                let secured = crate::stores::tls::handshake(tcp, &address.host, &settings.endpoint);
+                Box::new(secured.await?.map_err(|error| failed_handshake(address, &error))?)
+            }
+            #[cfg(not(feature = "tls"))]
+            true => return Err(StoreError::config("TLS needs the `tls` feature")),
+        };
+        Ok(Self { address: address.clone(), stream, decoder: Decoder::new(), outgoing: Vec::new() })
+    }
+
+    pub(super) async fn log_in(&mut self, login: Option<Credentials>) -> Result<(), StoreError> {
+        let Some(Credentials { user, password }) = login else { return Ok(()) };
+        self.push(redis::cmd("AUTH").arg(user).arg(password));
+        // The server's own words are left out: some errors quote the command's arguments.
+        match self.receive().await? {
+            Value::ServerError(error) if text(&error).contains("max number of clients") => {
+                Err(StoreError::unavailable(about(&self.address, "it has too many clients")))
+            }
+            Value::ServerError(error) => {
+                let why = match error.code() {
+                    "WRONGPASS" => "it refused the user or password; check them",
+                    _ => "it refused to authenticate; check that it expects a password",
+                };
+                Err(StoreError::config(about(&self.address, why)))
+            }
+            _ => Ok(()),
+        }
+    }
+
+    /// Queues a command, to be sent by the next [`receive`](Self::receive).
+    pub(super) fn push(&mut self, command: &Cmd) {
+        command.write_packed_command(&mut self.outgoing);
+    }
+
+    /// The next reply, which may be a [`Value::ServerError`].
+    pub(super) async fn receive(&mut self) -> Result<Value, StoreError> {
+        if !self.outgoing.is_empty() {
+            let mut sent = self.stream.write_all(&self.outgoing).await;
+            if sent.is_ok() {
+                sent = self.stream.flush().await;
+            }
+            self.outgoing.clear();
+            sent.map_err(|error| broken(&self.address, &error))?;
+        }
+        let reply = redis::parse_redis_value_async(&mut self.decoder, &mut self.stream).await;
+        reply.map_err(|error| broken(&self.address, &error))
+    }
+
+    /// The next reply, which must be a `T`.
+    pub(super) async fn expect<T: FromRedisValue>(&mut self) -> Result<T, StoreError> {
+        let reply = self.receive().await?;
+        convert(&self.address, reply)
+    }
+
+    pub(super) async fn ask<T: FromRedisValue>(&mut self, command: &Cmd) -> Result<T, StoreError> {
+        self.push(command);
+        self.expect().await
+    }
+}
+
+pub(super) fn convert<T: FromRedisValue>(address: &Address, reply: Value) -> Result<T, StoreError> {
+    match reply {
+        Value::ServerError(error) => Err(refusal(address, &error)),
+        value => T::from_redis_value(value).map_err(|_| garbled(address)),
+    }
+}
+
+/// Who to log in as now.
+pub(super) async fn login(settings: &Settings) -> Result<Option<Credentials>, StoreError> {
+    let Login { user, password, .. } = settings.endpoint.login().await?;
+    let is_named = user.is_some() || password.is_some();
+    Ok(is_named.then(|| Credentials { user, password: password.unwrap_or_default() }))
+}
+
+/// Gives `work` with the server at `address` until the settings' timeout.
+pub(super) async fn timed<T>(
+    address: &Address,
+    Settings { timeout, .. }: &Settings,
+    work: impl Future<Output = Result<T, StoreError>>,
+) -> Result<T, StoreError> {
+    tokio::time::timeout(*timeout, work).await.unwrap_or_else(|_| {
+        Err(StoreError::unavailable(about(address, format_args!("no answer within {timeout:?}"))))
+    })
+}
+
+pub(super) fn about(address: &Address, what: impl Display) -> String {
+    format!("Redis at {address}: {what}")
+}
+
+pub(super) fn garbled(address: &Address) -> StoreError {
+    StoreError::unavailable(about(address, "its reply makes no sense; check that it is Redis"))
+}
+
+#[cfg(feature = "tls")]
+fn failed_handshake(address: &Address, error: &std::io::Error) -> StoreError {
+    let why = about(address, format_args!("the TLS handshake failed: {error}"));
+    if error.get_ref().is_some_and(|cause| cause.is::<rustls::Error>()) {
+        return StoreError::config(format!(
+            "{why}; check the CA, the certificates and the host name"
+        ));
+    }
+    StoreError::unavailable(why)
+}
+
+fn broken(address: &Address, error: &dyn Display) -> StoreError {
+    let error = error.to_string();
+    // TLS 1.3 reports a refused client certificate only after the handshake.
+    if error.contains("received fatal alert") {
+        let why = format!("it refused the TLS session ({error}); check the client certificate");
+        return StoreError::config(about(address, why));
+    }
+    let why = format!("the connection broke ({error}); if it always does, check the port and TLS");
+    StoreError::unavailable(about(address, why))
+}
+
+fn text(error: &ServerError) -> String {
+    format!("{} {}", error.code(), error.details().unwrap_or_default())
+}
+
+/// What an error reply means. Redis 6 wraps those from inside a script, so this goes by the text.
+pub(super) fn refusal(address: &Address, error: &ServerError) -> StoreError {
+    const RIGHTS: &str = "grant the rights listed in docs/redis.md";
+    const FIXES: &[(&str, &str)] = &[
+        ("NOAUTH", "put the password in the URL"),
+        ("NOPERM", RIGHTS),
+        ("ACL failure", RIGHTS),
+        ("user executing the script", RIGHTS),
+        ("WRONGTYPE", "something else uses dlock's key; choose another namespace"),
+        ("No such master", "check the service name in the URL"),
+        ("cluster support disabled", "use redis://"),
+        ("unknown command", "check that the URL's scheme suits this kind of server"),
+    ];
+    if error.code() == "DLOCK" {
+        return StoreError::permanent(about(address, error.details().unwrap_or_default()));
+    }
+    let text = text(error);
+    let said = text.split(", with args").next().unwrap_or_default();
+    match FIXES.iter().find(|(sign, _)| said.contains(sign)) {
+        Some((_, fix)) => StoreError::config(about(address, format_args!("{said}; {fix}"))),
+        None => StoreError::unavailable(about(address, said)),
+    }
+}

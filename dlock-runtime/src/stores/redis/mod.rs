@@ -1,0 +1,48 @@
+//! Redis and Valkey: one server, Sentinel, Cluster and Redlock.
+//!
+//! All claims live in a few hashes, the shards, and one script (`lua/`) applies a batch to a
+//! shard. The script keeps count of each key's holders, so it reports a granted claim as having
+//! nothing ahead and a waiting one as having only the first holder ahead. No answer grows with the
+//! queue.
+//!
+//! Redis can lose acknowledged writes. A shard's [`marker`] shows when it may have, and the shard
+//! then grants nothing for the recovery period while holders reclaim. A client trusts its leases
+//! for no longer than that period past its last [`heartbeat`], and past the last time that a
+//! majority confirmed the primary ([`topology`]).
+//!
+//! A [`site`] is the shards with their servers, and a [`link`] is one task's connections to it.
+//! [`store`] serves one site, and [`redlock`] a majority of several.
+
+mod admin;
+mod batch;
+mod connection;
+mod diagnose;
+mod heartbeat;
+mod link;
+mod marker;
+#[cfg(test)]
+mod model;
+mod redlock;
+mod reply;
+mod script;
+mod server;
+mod settings;
+mod shard;
+mod site;
+mod start;
+mod store;
+mod subscriber;
+mod topology;
+
+use std::sync::Arc;
+
+use self::settings::{Kind, Settings};
+use crate::store::{Setup, Store, StoreError};
+
+pub(super) async fn connect(setup: Setup) -> Result<Arc<dyn Store>, StoreError> {
+    let settings = Arc::new(Settings::parse(setup.endpoint.clone())?);
+    Ok(match settings.kind {
+        Kind::Redlock => Arc::new(redlock::Redlock::open(&setup, &settings).await?),
+        _ => Arc::new(store::Redis::open(&setup, &settings).await?),
+    })
+}

@@ -1,0 +1,64 @@
+//! What a Sentinel says about a service.
+
+use std::collections::HashMap;
+
+use redis::{Value, cmd};
+
+use super::View;
+use crate::{
+    store::StoreError,
+    stores::redis::{
+        connection::{Connection, about, garbled, login},
+        settings::{Address, Settings},
+    },
+};
+
+/// A Sentinel that wants a password gets its own from the URL, or else the primary's.
+pub(super) async fn open(address: &Address, settings: &Settings) -> Result<Connection, StoreError> {
+    let mut connection = Connection::dial(address, settings).await?;
+    let mut credentials = settings.sentinel_login.clone();
+    if credentials.is_none() {
+        connection.push(&cmd("PING"));
+        if matches!(connection.receive().await?, Value::ServerError(e) if e.code() == "NOAUTH") {
+            credentials = Some(login(settings).await?.ok_or_else(|| {
+                let why = "this Sentinel needs a password; add ?sentinel_password= to the URL";
+                StoreError::config(about(address, why))
+            })?);
+        }
+    }
+    connection.log_in(credentials).await?;
+    Ok(connection)
+}
+
+/// `listed` is how many Sentinels the URL names. A majority must be one of all that there are.
+pub(super) async fn view(
+    connection: &mut Connection,
+    service: &str,
+    listed: usize,
+) -> Result<View, StoreError> {
+    connection.push(cmd("SENTINEL").arg("MYID"));
+    connection.push(cmd("SENTINEL").arg("MASTER").arg(service));
+    // This names the new primary as soon as it is promoted, and MASTER only after the failover.
+    connection.push(cmd("SENTINEL").arg("GET-MASTER-ADDR-BY-NAME").arg(service));
+    let id = connection.expect().await?;
+    let state: HashMap<String, String> = connection.expect().await?;
+    let (host, port): (String, u16) = connection.expect().await?;
+    let others = state.get("num-other-sentinels").and_then(|count| count.parse::<u16>().ok());
+    let electorate = usize::from(others.ok_or_else(|| garbled(&connection.address))?) + 1;
+    let mut others: Vec<HashMap<String, String>> = Vec::new();
+    if electorate > listed {
+        others = connection.ask(cmd("SENTINEL").arg("SENTINELS").arg(service)).await?;
+    }
+    let others = others.iter().filter_map(|other| {
+        let address =
+            Address { host: other.get("ip")?.into(), port: other.get("port")?.parse().ok()? };
+        Some((other.get("runid")?.clone(), address))
+    });
+    Ok(View {
+        voter: Some(id),
+        electorate: electorate.max(listed),
+        owners: vec![Some(Address { host: host.into(), port })],
+        primaries: Vec::new(),
+        others: others.collect(),
+    })
+}

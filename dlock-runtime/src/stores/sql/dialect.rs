@@ -1,0 +1,99 @@
+//! What differs between databases.
+
+use std::convert::Infallible;
+
+use super::{Sql, Tables, batch::Batch, database::Database, poller::Poller};
+use crate::store::{Profile, Setup, StoreError, async_trait};
+
+/// One database's SQL: for the lock table, for fences and for transactions.
+pub struct Dialect {
+    /// The database's name in errors, and in sqlx.
+    pub(crate) name: &'static str,
+    pub(super) server: Open,
+
+    /// The database's clock, in microseconds since 1970.
+    pub(super) now: &'static str,
+    /// What stands either side of a quoted identifier.
+    pub(super) quote: char,
+    /// What stands before and after hex digits to make a binary literal.
+    pub(super) from_hex: [&'static str; 2],
+    /// What stands before and after a binary column to make hex digits.
+    pub(super) to_hex: [&'static str; 2],
+
+    pub(crate) schema: &'static str,
+    pub(super) schema_holes: for<'s, 't> fn(&'s mut Sql<'t>, &str) -> &'s mut Sql<'t>,
+    /// Fails unless the user has every right that is needed.
+    pub(super) rights: &'static str,
+    pub(super) sweep: &'static str,
+    pub(super) diagnose: &'static str,
+    pub(crate) fence_schema: &'static str,
+    pub(crate) fence_raise: &'static str,
+    #[cfg(any(feature = "postgres", feature = "mysql"))]
+    pub(super) transactions: Option<&'static super::transaction::Scripts>,
+}
+
+type Open = fn(&Setup, &Tables) -> Result<Box<dyn Server>, StoreError>;
+
+impl Dialect {
+    /// The dialect of the backends that need this Cargo feature, if it is on.
+    pub(crate) fn of(feature: &str) -> Option<&'static Self> {
+        match feature {
+            #[cfg(feature = "postgres")]
+            "postgres" => Some(&super::postgres::DIALECT),
+            #[cfg(feature = "mysql")]
+            "mysql" => Some(&super::mysql::DIALECT),
+            #[cfg(feature = "sqlite")]
+            "sqlite" => Some(&super::sqlite::DIALECT),
+            _ => None,
+        }
+    }
+}
+
+/// One message to the database. [`reply`](super::reply) reads the answers.
+#[derive(Clone, Copy)]
+pub(super) enum Call<'a> {
+    /// Applies each step that its key's slot can serve, one step per key, and lists those. A slot
+    /// serves an append if the key is free, and any step of the claim that is in it.
+    Slots(&'a Batch<'a>),
+    /// Applies every step, commits, and goes on as `Read`.
+    Queues(&'a Batch<'a>),
+    /// Lists the clock, the steps' spilled claims, and the start of their keys' queues.
+    Read(&'a Batch<'a>),
+    /// Runs statements whose rows, if any, are one line of text each.
+    Text(&'a str),
+}
+
+/// One backend's database.
+#[async_trait]
+pub(super) trait Server: Send + Sync {
+    fn profile(&self) -> Profile;
+
+    async fn open(&self) -> Result<Box<dyn Connection>, StoreError>;
+
+    /// Passes the database's wake-ups to `poller`, where it has any.
+    async fn listen(&self, _database: &Database, _watch: &Poller) -> Infallible {
+        std::future::pending().await
+    }
+}
+
+#[async_trait]
+pub(super) trait Connection: Send {
+    /// The reply's rows, a line each.
+    async fn call(&mut self, call: Call<'_>) -> Result<String, sqlx::Error>;
+}
+
+/// Joins rows of one text column into lines.
+pub(super) fn lines<R>(rows: &[R]) -> Result<String, sqlx::Error>
+where
+    R: sqlx::Row,
+    usize: sqlx::ColumnIndex<R>,
+    for<'r> Option<&'r str>: sqlx::Decode<'r, R::Database>,
+{
+    let mut text = String::new();
+    for row in rows {
+        if let Some(line) = row.try_get_unchecked::<Option<&str>, _>(0)?.filter(|l| !l.is_empty()) {
+            text.extend([line, "\n"]);
+        }
+    }
+    Ok(text)
+}

@@ -1,0 +1,99 @@
+//! What a database's errors mean.
+
+use std::error::Error;
+
+use crate::store::StoreError;
+
+/// Why a statement or a connection failed.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[allow(dead_code, reason = "not every database has every cause")]
+pub(crate) enum Cause {
+    /// The database rolled the transaction back to let another go on, or never began it.
+    Deadlock,
+    /// A row stayed locked for too long. The transaction may still be open.
+    LockTimeout,
+    /// A table or routine does not exist.
+    Missing,
+    Rights,
+    Login,
+    /// The database does not exist.
+    Database,
+    Tls,
+    /// Something else that won't pass by itself.
+    Setting,
+    Passing,
+}
+
+pub(crate) fn cause(error: &sqlx::Error) -> Cause {
+    match error {
+        sqlx::Error::Database(error) => {
+            #[cfg(feature = "postgres")]
+            if let Some(error) = error.try_downcast_ref() {
+                return super::postgres::cause(error);
+            }
+            #[cfg(feature = "mysql")]
+            if let Some(error) = error.try_downcast_ref() {
+                return super::mysql::cause(error);
+            }
+            #[cfg(feature = "sqlite")]
+            if let Some(error) = error.try_downcast_ref() {
+                return super::sqlite::cause(error);
+            }
+            Cause::Passing
+        }
+        sqlx::Error::Tls(_) => Cause::Tls,
+        #[cfg(feature = "tls")]
+        sqlx::Error::Io(error) if error.get_ref().is_some_and(|e| e.is::<rustls::Error>()) => {
+            Cause::Tls
+        }
+        sqlx::Error::Configuration(_) => Cause::Setting,
+        _ => Cause::Passing,
+    }
+}
+
+/// The database's own error behind `error`, if there is one.
+pub(crate) fn source(error: &StoreError) -> Option<&sqlx::Error> {
+    error.source()?.downcast_ref()
+}
+
+impl Cause {
+    pub(crate) fn is_behind(self, error: &StoreError) -> bool {
+        source(error).map(cause) == Some(self)
+    }
+}
+
+/// The cause in words, and the fix.
+impl From<sqlx::Error> for StoreError {
+    fn from(error: sqlx::Error) -> Self {
+        explain(&error).caused_by(error)
+    }
+}
+
+fn explain(error: &sqlx::Error) -> StoreError {
+    let said = match error {
+        sqlx::Error::Database(error) => error.message().to_owned(),
+        other => other.to_string(),
+    };
+    let fix = match cause(error) {
+        Cause::Deadlock | Cause::LockTimeout => {
+            return StoreError::unavailable(
+                "another connection keeps dlock's tables locked; look for a stopped process or an \
+                 open transaction",
+            );
+        }
+        Cause::Passing => return StoreError::unavailable(said),
+        Cause::Setting => return StoreError::config(said),
+        Cause::Missing => "create dlock's tables by running the SQL that `dlock schema` prints",
+        Cause::Rights => {
+            "the user lacks rights: run the SQL that `dlock schema` prints as a user who may, then \
+             grant the rights that it lists"
+        }
+        Cause::Login => "check the user and password, and whether the server wants TLS",
+        Cause::Database => "create the database, or correct its name in the URL",
+        Cause::Tls => {
+            "TLS failed: check that the server offers it, that its certificate names this host, \
+             and that `tls` gives the right CA and client certificate"
+        }
+    };
+    StoreError::config(format_args!("{said}; {fix}"))
+}

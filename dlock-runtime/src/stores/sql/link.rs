@@ -1,0 +1,179 @@
+//! Turns requests into calls, and replies into answers.
+
+use std::{
+    sync::{
+        Arc,
+        atomic::{AtomicU64, Ordering::Relaxed},
+    },
+    time::Duration,
+};
+
+use super::{
+    batch::{Batch, Step},
+    database::{Database, Lazy},
+    dialect::Call,
+    poller::Poller,
+    reply::{self, Reading, State},
+};
+use crate::store::{
+    Action, Answer, Claim, ClaimId, Front, Link, Live, Request, StoreError, Ticket, async_trait,
+};
+
+/// Some of this client's claims that are known not to be in a slot. A hint that saves a round
+/// trip: either way of being wrong is harmless.
+pub(super) struct Spilled([AtomicU64; 1024]);
+
+impl Default for Spilled {
+    fn default() -> Self {
+        Self([const { AtomicU64::new(u64::MAX) }; _])
+    }
+}
+
+impl Spilled {
+    fn cell(&self, id: ClaimId) -> &AtomicU64 {
+        &self.0[id.serial as usize % self.0.len()]
+    }
+}
+
+pub(super) struct SqlLink {
+    database: Arc<Database>,
+    poller: Arc<Poller>,
+    spilled: Arc<Spilled>,
+    connection: Lazy,
+}
+
+impl SqlLink {
+    pub(super) fn new(database: Arc<Database>, poller: Arc<Poller>, spilled: Arc<Spilled>) -> Self {
+        Self { database, poller, spilled, connection: None }
+    }
+
+    fn may_fit_a_slot(&self, request: &Request) -> bool {
+        let simple = matches!(
+            request.action,
+            Action::Append { .. } | Action::Renew { .. } | Action::Remove { keep: None }
+        );
+        simple && self.spilled.cell(request.id).load(Relaxed) != request.id.serial
+    }
+
+    /// Answers the requests that their keys' slots can serve, and returns the other steps.
+    async fn try_slots<'a>(
+        &mut self,
+        requests: &'a [Request],
+        answers: &mut [Answer],
+    ) -> Result<Vec<Step<'a>>, StoreError> {
+        let mut order: Vec<usize> = (0..requests.len()).collect();
+        order.sort_by_key(|&index| &requests[index].key);
+        let (mut alone, mut rest) = (Vec::with_capacity(requests.len()), Vec::new());
+        for key in order.chunk_by(|&a, &b| requests[a].key == requests[b].key) {
+            let first = &requests[key[0]];
+            let steps = (key.iter())
+                .map(|&index| Step::new(self.database.name(&first.key), &requests[index], index));
+            let fits = key.len() == 1 && self.may_fit_a_slot(first);
+            if fits { &mut alone } else { &mut rest }.extend(steps);
+        }
+        if alone.is_empty() {
+            return Ok(rest);
+        }
+        let batch = Batch::new(alone);
+        let reply = self.database.call(&mut self.connection, Call::Slots(&batch)).await?;
+        let served = reply::slots(&reply)?;
+        for step in batch.steps {
+            let request = &requests[step.origin];
+            match served.get(&step.id) {
+                Some(&ticket) if expects(request, ticket) => {
+                    answers[step.origin] = Answer::Live(Live::new(ticket, request.ttl, None));
+                }
+                Some(_) => {}
+                None => rest.push(Step { soonest: 0, ..step }),
+            }
+        }
+        Ok(rest)
+    }
+
+    /// Answers the requests of `steps` from their keys' queues.
+    async fn use_queues(
+        &mut self,
+        mut steps: Vec<Step<'_>>,
+        requests: &[Request],
+        answers: &mut [Answer],
+    ) -> Result<(), StoreError> {
+        // A removal reads the front for this client's own waiters, which saves them a round trip.
+        for step in &mut steps {
+            if matches!(requests[step.origin].action, Action::Remove { .. }) {
+                step.depth = self.poller.depth(&step.name);
+            }
+        }
+        let batch = Batch::new(steps);
+        let reply = self.database.call(&mut self.connection, Call::Queues(&batch)).await?;
+        let mut reading = Reading::parse(&reply)?;
+        let fronts = self.database.fronts(Some(&mut self.connection), &batch, &mut reading).await?;
+
+        let mut first = 0;
+        for key in batch.steps.chunk_by(|a, b| a.name == b.name) {
+            let front = fronts.get(&first);
+            first += key.len();
+            for step in key {
+                let request = &requests[step.origin];
+                let answer = answer(request, reading.claims.get(&request.id), front);
+                if matches!(answer, Answer::Live(_)) {
+                    self.spilled.cell(request.id).store(request.id.serial, Relaxed);
+                }
+                answers[step.origin] = answer;
+            }
+            let answered = key.iter().map(|step| (&requests[step.origin], &answers[step.origin]));
+            self.poller.update(&key[0].name, answered, front.map_or(&[], |front| front));
+        }
+        Ok(())
+    }
+}
+
+#[async_trait]
+impl Link for SqlLink {
+    async fn apply(&mut self, requests: &[Request]) -> Result<Vec<Answer>, StoreError> {
+        let mut answers = vec![Answer::Gone; requests.len()];
+        let rest = self.try_slots(requests, &mut answers).await?;
+        if !rest.is_empty() {
+            self.use_queues(rest, requests, &mut answers).await?;
+        }
+        Ok(answers)
+    }
+}
+
+/// Whether a claim with `ticket` is the one that `request` hopes to leave in place.
+fn expects(request: &Request, ticket: Ticket) -> bool {
+    match request.action {
+        Action::Append { .. } => true,
+        Action::Wait { ticket: wanted, .. } | Action::Renew { ticket: wanted } => ticket == wanted,
+        Action::Remove { .. } => false,
+    }
+}
+
+/// The answer to `request`, from its claim and its key's front as they were after the commit.
+fn answer(request: &Request, claim: Option<&(Claim, State)>, front: Option<&Front>) -> Answer {
+    let head = front.and_then(|front| front.first());
+    let (claim, state) = match (claim, &request.action) {
+        (Some((claim, state)), _) if expects(request, claim.ticket) => (claim, state),
+        (None, Action::Append { .. }) => {
+            return Answer::Refused(head.and_then(|head| head.owner.clone()));
+        }
+        _ => return Answer::Gone,
+    };
+    let is_first = head.is_some_and(|head| head.id == claim.id);
+    let asked = match request.action {
+        Action::Append { waiting } if !is_first => waiting.unwrap_or(request.ttl),
+        Action::Wait { lease, .. } => lease,
+        _ => request.ttl,
+    };
+    let lease = claim.left.unwrap_or(Duration::ZERO).min(asked);
+    let live = |front| Answer::Live(Live::new(claim.ticket, lease, front));
+    match state {
+        State::Kept => Answer::Gone,
+        State::Revoked => Answer::Revoked,
+        State::Live if matches!(request.action, Action::Renew { .. }) => live(None),
+        // A claim that came first only after the commit still has a waiter's lease.
+        State::Live if is_first && lease == asked => live(None),
+        // The front may have been read later than the claim.
+        State::Live if head.is_none_or(|head| head.ticket > claim.ticket) => Answer::Gone,
+        State::Live => live(front.cloned()),
+    }
+}

@@ -1,0 +1,91 @@
+//! MySQL and MariaDB: the server has the whole of a message before it takes the first lock.
+
+mod connection;
+mod statements;
+pub(super) mod transaction;
+
+use sqlx::{
+    ConnectOptions,
+    mysql::{MySqlConnectOptions, MySqlDatabaseError},
+};
+
+use self::connection::Picker;
+use super::{
+    Tables,
+    dialect::{Connection, Dialect, Server},
+    fault::Cause,
+    no_holes,
+    options::{self, Grammar},
+};
+use crate::store::{Endpoint, Profile, StoreError, async_trait};
+
+pub(crate) static DIALECT: Dialect = Dialect {
+    name: "MySQL",
+    server: |setup, tables| Ok(Box::new(MySql(setup.endpoint.clone(), tables.clone()))),
+    now: "TIMESTAMPDIFF(MICROSECOND, TIMESTAMP '1970-01-01 00:00:00', UTC_TIMESTAMP(6))",
+    quote: '`',
+    from_hex: ["x'", "'"],
+    to_hex: ["HEX(", ")"],
+    schema: include_str!("schema.sql"),
+    schema_holes: no_holes,
+    rights: concat!(include_str!("../rights.sql"), include_str!("../rights_rows.sql")),
+    sweep: include_str!("sweep.sql"),
+    diagnose: include_str!("diagnose.sql"),
+    fence_schema: include_str!("fence_schema.sql"),
+    fence_raise: include_str!("fence_raise.sql"),
+    transactions: Some(&transaction::SCRIPTS),
+};
+
+const GRAMMAR: Grammar<MySqlConnectOptions> = Grammar {
+    ca: "sslca",
+    modes: ["disabled", "preferred", "verify_ca", "verify_identity"],
+    others: &["socket", "charset", "collation", "timezone", "statement-cache-capacity"],
+    trust: MySqlConnectOptions::ssl_ca_from_pem,
+    identify: |options, cert, key| {
+        options.ssl_client_cert_from_pem(cert).ssl_client_key_from_pem(key)
+    },
+    user: MySqlConnectOptions::username,
+    password: MySqlConnectOptions::password,
+};
+
+/// How to connect now: with the callback's credentials, and the TLS files as they are.
+pub(super) async fn options(endpoint: &Endpoint) -> Result<MySqlConnectOptions, StoreError> {
+    let (url, verified) = options::url(endpoint, &GRAMMAR)?;
+    // Managed servers take their short-lived passwords in the clear, inside TLS.
+    let options = MySqlConnectOptions::from_url(&url)?.enable_cleartext_plugin(verified);
+    GRAMMAR.add_secrets(endpoint, options).await
+}
+
+pub(super) fn cause(error: &MySqlDatabaseError) -> Cause {
+    match error.number() {
+        1213 => Cause::Deadlock,
+        1205 | 3572 => Cause::LockTimeout,
+        1146 => Cause::Missing,
+        1044 | 1142 | 1143 | 1227 => Cause::Rights,
+        1045 | 1130 | 1698 | 3159 => Cause::Login,
+        1046 | 1049 => Cause::Database,
+        1054 | 1064 | 1153 | 1665 => Cause::Setting,
+        _ => Cause::Passing,
+    }
+}
+
+struct MySql(Endpoint, Tables);
+
+#[async_trait]
+impl Server for MySql {
+    fn profile(&self) -> Profile {
+        Profile { removals_apart: true, transactions: true, ..Profile::default() }
+    }
+
+    async fn open(&self) -> Result<Box<dyn Connection>, StoreError> {
+        let options = options(&self.0).await?.disable_statement_logging();
+        // The session's script sets all of this.
+        let options = options.pipes_as_concat(false).no_engine_substitution(false);
+        let mut connection = options.timezone(None).set_names(false).connect().await?;
+        sqlx::raw_sql(include_str!("session.sql")).execute(&mut connection).await?;
+        // Without sqlx's cache, a prepared statement costs a round trip more than it saves.
+        let prepares =
+            !self.0.options()?.contains(&("statement-cache-capacity".into(), "0".into()));
+        Ok(Box::new(Picker { connection, tables: self.1.clone(), prepares, streaks: [0; 2] }))
+    }
+}

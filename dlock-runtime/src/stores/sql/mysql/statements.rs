@@ -1,0 +1,208 @@
+//! Builds the message for a batch.
+
+use std::{collections::BTreeMap, sync::LazyLock};
+
+use crate::stores::sql::{
+    Sql, Tables,
+    batch::{Batch, Op, Step},
+    template::code,
+};
+
+/// Leaves room in the 4 MiB packet that `diagnose.sql` asks for.
+const LONGEST_UPDATE: usize = 3 << 20;
+/// The most names or ids that a row is compared with one by one. `CASE` is quicker for the server
+/// to parse than a search, and slower to run.
+const LONGEST_CASE: usize = 32;
+
+/// One `UPDATE` that matches a row per step that it serves, if `batch` only appends and removes.
+pub(super) fn update<'t>(tables: &'t Tables, batch: &Batch<'_>) -> Option<Sql<'t>> {
+    let (taken, freed): (Vec<_>, Vec<_>) = batch.steps.iter().partition(|s| s.op == Op::Append);
+    let script = match (taken.is_empty(), freed.is_empty()) {
+        _ if freed.iter().any(|step| step.op != Op::Remove) => return None,
+        (true, _) => include_str!("free.sql"),
+        (false, true) => include_str!("take.sql"),
+        (false, false) => include_str!("take_and_free.sql"),
+    };
+    Some(take_and_free(tables.sql(), script, &taken, &freed))
+        .filter(|sql| sql.text.len() <= LONGEST_UPDATE)
+}
+
+/// The one statement for an append or a removal that is a batch by itself.
+pub(super) fn lone<'t>(tables: &'t Tables, step: &Step<'_>, is_prepared: bool) -> Sql<'t> {
+    let mut sql = tables.sql();
+    sql.parameters = is_prepared.then(Vec::new);
+    match step.op {
+        Op::Append => take_and_free(sql, include_str!("take_one.sql"), &[step], &[]),
+        _ => take_and_free(sql, include_str!("free.sql"), &[], &[step]),
+    }
+}
+
+pub(super) fn slots<'t>(tables: &'t Tables, batch: &Batch<'_>) -> Sql<'t> {
+    // The steps, by the lease that their slots must end up with.
+    let mut leases = BTreeMap::<Option<i64>, Vec<_>>::new();
+    for step in &batch.steps {
+        leases.entry((step.op != Op::Remove).then_some(step.ttl)).or_default().push(step);
+    }
+    let mut sql = tables.sql();
+    sql.fill(include_str!("slots.sql"), |sql, hole| match hole {
+        "values" => sql.list(&batch.steps, |sql, step| {
+            sql.text("(").name(step).text(",").id(step);
+            match step.op {
+                Op::Append => sql.text(",@now+").number(step.ttl).text(",").number(step.mode),
+                Op::Extend => sql.text(",-@now-").number(step.ttl).text(",0"),
+                _ => sql.text(",0,0"),
+            };
+            sql.text(",").bytes(step.owner).text(")")
+        }),
+        _ => leases.iter().fold(sql.text("FALSE"), |sql, (lease, steps)| {
+            sql.text(" OR name IN (").list(steps.iter().copied(), Sql::name);
+            match lease {
+                Some(ttl) => sql.text(") AND expires >= @now + ").number(*ttl),
+                None => sql.text(") AND expires <= @now"),
+            }
+        }),
+    });
+    sql
+}
+
+pub(super) fn queues<'s, 't>(sql: &'s mut Sql<'t>, batch: &Batch<'_>) -> &'s mut Sql<'t> {
+    static SCRIPT: LazyLock<String> = LazyLock::new(|| code(include_str!("queues.sql")).collect());
+    let keys = || batch.steps.chunk_by(|a, b| a.name == b.name).zip(0..);
+    for statement in SCRIPT.split_inclusive(";\n") {
+        // The steps that the statement is for, each with the number of its key.
+        let (kinds, statement) = statement.split_once("*/").unwrap_or(("", statement));
+        let steps: Vec<_> = keys()
+            .flat_map(|(key, n)| key.iter().map(move |step| (step, n)))
+            .filter(|(step, _)| kinds.is_empty() || kinds.contains(kind(step)))
+            .collect();
+        // An empty batch shows whether the server can run the statements.
+        let has_rows = || statement.contains("{values}") || statement.contains("{appended}");
+        if steps.is_empty() && (!batch.steps.is_empty() || has_rows()) {
+            continue;
+        }
+        let by_id = |value: fn(&Step<'_>) -> i64| {
+            steps.iter().map(move |(step, _)| (step.id.to_be_bytes(), value(step)))
+        };
+        sql.fill(statement, |sql, hole| match hole {
+            "bind" => keys().fold(sql, |sql, (key, n)| {
+                sql.text("@k").number(n).text("=").name(&key[0]).text(",")
+            }),
+            "values" => sql.list(keys(), |sql, (_, n)| sql.text("(@k").number(n).text(",0)")),
+            "names" => sql.list(keys(), |sql, (_, n)| sql.text("@k").number(n)),
+            "soonest" => sql.number(keys().map(|(key, _)| key[0].soonest).min().unwrap_or(0)),
+            "ids" => sql.list(&steps, |sql, (step, _)| sql.id(step)),
+            "lease" => sql.lookup("id", by_id(|step| step.lease), Sql::number),
+            "ticket" => sql.lookup("id", by_id(|step| step.place), Sql::number),
+            "ends" => steps.iter().filter(|(step, _)| step.place == 1).fold(sql, |sql, it| {
+                sql.fill(include_str!("ends.sql"), |sql, hole| match hole {
+                    "n" => sql.number(it.1),
+                    _ => sql.id(it.0),
+                })
+            }),
+            _ => sql.list(&steps, |sql, &(step, n)| sql.claim(step, n)),
+        });
+    }
+    sql
+}
+
+/// One query per key, since only a constant `LIMIT` stops MySQL reading a whole queue.
+pub(super) fn fronts<'s, 't>(sql: &'s mut Sql<'t>, batch: &Batch<'_>) -> &'s mut Sql<'t> {
+    let mut separator = "";
+    for (step, n) in batch.steps.iter().zip(1..).filter(|(step, _)| step.depth > 0) {
+        sql.text(separator).fill(include_str!("front.sql"), |sql, hole| match hole {
+            "n" => sql.number(n),
+            "depth" => sql.number(step.depth),
+            _ => sql.name(step),
+        });
+        separator = " UNION ALL ";
+    }
+    sql
+}
+
+/// What `queues.sql` calls a step.
+fn kind(step: &Step<'_>) -> &'static str {
+    match step.op {
+        Op::Pass => "pass",
+        Op::Append if step.lease == 0 => "try",
+        Op::Append => "append",
+        Op::Extend => "extend",
+        Op::Remove => "remove",
+        Op::Keep => "keep",
+        Op::Revoke => "revoke",
+    }
+}
+
+fn take_and_free<'t>(
+    mut sql: Sql<'t>,
+    script: &str,
+    taken: &[&Step<'_>],
+    freed: &[&Step<'_>],
+) -> Sql<'t> {
+    let named = || taken.iter().map(|step| (&step.name, step));
+    sql.fill(script, |sql, hole| match hole {
+        "taken" => sql.list(taken.iter().copied(), Sql::name),
+        "freed" => sql.list(freed.iter().copied(), Sql::name),
+        "ids" => sql.list(freed.iter().copied(), Sql::id),
+        "id" => {
+            sql.lookup("name", named().map(|(name, it)| (name, it.id.to_be_bytes())), Sql::bytes)
+        }
+        "owner" => sql.lookup("name", named().map(|(name, it)| (name, it.owner)), Sql::bytes),
+        "mode" => sql.lookup("name", named().map(|(name, it)| (name, it.mode)), Sql::number),
+        _ => sql.lookup("name", named().map(|(name, it)| (name, it.ttl)), Sql::number),
+    });
+    sql
+}
+
+impl Sql<'_> {
+    fn name(&mut self, step: &Step<'_>) -> &mut Self {
+        self.bytes(&step.name)
+    }
+
+    fn id(&mut self, step: &Step<'_>) -> &mut Self {
+        self.bytes(step.id.to_be_bytes())
+    }
+
+    /// The row of claims for an append to key number `n`, in terms of what `ends.sql` has found.
+    fn claim(&mut self, step: &Step<'_>, n: i64) -> &mut Self {
+        self.text("(").id(step).text(",@k").number(n);
+        self.text(",@t").number(n).text("+").number(step.place);
+        self.text(",@now+IF(id=@f").number(n).text(",").number(step.ttl);
+        self.text(",").number(step.lease).text("),").number(step.mode);
+        self.text(",0,").bytes(step.owner).text(")")
+    }
+
+    /// An expression that gives a pair's value in the row whose `column` has the pair's bytes. In
+    /// any other row it may give anything.
+    fn lookup<K: AsRef<[u8]>, V: Copy + PartialEq>(
+        &mut self,
+        column: &str,
+        pairs: impl Iterator<Item = (K, V)>,
+        write: fn(&mut Self, V) -> &mut Self,
+    ) -> &mut Self {
+        let mut pairs: Vec<_> = pairs.collect();
+        pairs.sort_by(|a, b| a.0.as_ref().cmp(b.0.as_ref()));
+        self.search(column, &pairs, write)
+    }
+
+    fn search<K: AsRef<[u8]>, V: Copy + PartialEq>(
+        &mut self,
+        column: &str,
+        sorted: &[(K, V)],
+        write: fn(&mut Self, V) -> &mut Self,
+    ) -> &mut Self {
+        let Some(&(_, first)) = sorted.first() else { return self.text("NULL") };
+        if sorted.iter().all(|(_, value)| *value == first) {
+            write(self, first)
+        } else if sorted.len() <= LONGEST_CASE {
+            self.text("CASE ").text(column);
+            for (key, value) in sorted {
+                write(self.text(" WHEN ").bytes(key.as_ref()).text(" THEN "), *value);
+            }
+            self.text(" END")
+        } else {
+            let (before, from) = sorted.split_at(sorted.len() / 2);
+            self.text("IF(").text(column).text("<").bytes(from[0].0.as_ref()).text(",");
+            self.search(column, before, write).text(",").search(column, from, write).text(")")
+        }
+    }
+}

@@ -1,0 +1,101 @@
+//! How to reach a database server: its URL, TLS and credentials.
+
+use url::Url;
+
+use crate::store::{Endpoint, StoreError};
+
+/// How one dialect spells its settings, in a URL and in `O`, sqlx's options.
+pub(super) struct Grammar<O> {
+    /// What sqlx calls the option that names the CA's file.
+    pub(super) ca: &'static str,
+    /// What sqlx calls these values of `sslmode`: no TLS, TLS if offered, check the issuer, and
+    /// check the host name too.
+    pub(super) modes: [&'static str; 4],
+    /// The options that are not about TLS.
+    pub(super) others: &'static [&'static str],
+    pub(super) trust: fn(O, Vec<u8>) -> O,
+    pub(super) identify: fn(O, Vec<u8>, Vec<u8>) -> O,
+    pub(super) user: fn(O, &str) -> O,
+    pub(super) password: fn(O, &str) -> O,
+}
+
+impl<O> Grammar<O> {
+    /// Adds the TLS files and the login, as they are now.
+    pub(super) async fn add_secrets(
+        &self,
+        endpoint: &Endpoint,
+        mut options: O,
+    ) -> Result<O, StoreError> {
+        if let Some(tls) = &endpoint.tls {
+            let pem = tls.read()?;
+            options = pem.ca.into_iter().fold(options, self.trust);
+            if let Some((cert, key)) = pem.identity {
+                options = (self.identify)(options, cert, key);
+            }
+        }
+        let login = endpoint.login().await?;
+        options = login.user.as_deref().into_iter().fold(options, self.user);
+        Ok(login.password.as_deref().into_iter().fold(options, self.password))
+    }
+}
+
+/// The URL for sqlx to read: sqlx ignores unknown options, and does not verify a server unless told
+/// to. Also returns whether the server will be verified.
+///
+/// No error repeats any of the URL but an option's name.
+pub(super) fn url<O>(endpoint: &Endpoint, grammar: &Grammar<O>) -> Result<(Url, bool), StoreError> {
+    let (given, _) = (endpoint.options()?, endpoint.path()?);
+    let mut url = Url::parse(endpoint.place()).map_err(|error| {
+        const FIX: &str = "correct it, and percent-encode any `@`, `/`, `?` or `#` in the password";
+        StoreError::config(format_args!("the URL is not valid ({error}); {FIX}"))
+    })?;
+    let (mut options, mut mode, mut asked) = (Vec::new(), None, endpoint.tls.is_some());
+    for (name, value) in given {
+        match name.replace(['-', '_'], "").as_str() {
+            "sslmode" => mode = Some(value.trim().to_ascii_lowercase().replace('_', "-")),
+            file @ ("sslrootcert" | "sslca" | "sslcert" | "sslkey") => {
+                let name = if matches!(file, "sslcert" | "sslkey") { file } else { grammar.ca };
+                std::fs::File::open(&value).map_err(|error| {
+                    StoreError::config(format_args!("can't read the file of `{name}`: {error}"))
+                })?;
+                options.push((name.to_owned(), value));
+                asked = true;
+            }
+            _ if grammar.others.contains(&name.as_str()) => options.push((name, value)),
+            _ => {
+                return Err(StoreError::config(format_args!(
+                    "the URL has an unknown option {name:?}; the options are timeout, sslmode, {}, \
+                     sslcert, sslkey, {}",
+                    grammar.ca,
+                    grammar.others.join(", ")
+                )));
+            }
+        }
+    }
+
+    let [off, offered, issuer, full] = grammar.modes;
+    let mode = match mode.as_deref() {
+        None => asked.then_some(full),
+        Some("disable" | "disabled" | "allow" | "prefer" | "preferred") if asked => {
+            return Err(StoreError::config(
+                "`sslmode` allows a connection without TLS, yet TLS settings are given; remove one \
+                 or the other",
+            ));
+        }
+        Some("disable" | "disabled") => Some(off),
+        Some("allow" | "prefer" | "preferred") => Some(offered),
+        Some("verify-ca") => Some(issuer),
+        Some("require" | "required" | "verify-full" | "verify-identity") => Some(full),
+        Some(_) => {
+            return Err(StoreError::config(
+                "`sslmode` must be disable, prefer, require, verify-ca or verify-full",
+            ));
+        }
+    };
+    let verified = mode == Some(issuer) || mode == Some(full);
+    if verified && !cfg!(feature = "tls") {
+        return Err(crate::stores::disabled("TLS", "tls"));
+    }
+    url.query_pairs_mut().extend_pairs(options).extend_pairs(mode.map(|m| ("sslmode", m)));
+    Ok((url, verified))
+}

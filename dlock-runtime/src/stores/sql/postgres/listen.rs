@@ -1,0 +1,63 @@
+//! Wake-ups by `LISTEN`. Until one is seen to arrive, and whenever one doesn't, the client polls.
+
+use std::{convert::Infallible, time::Duration};
+
+use sqlx::postgres::{PgListener, PgPoolOptions};
+use tokio::time::{Instant, sleep, timeout, timeout_at};
+
+use crate::{
+    store::StoreError,
+    stores::sql::{database::Database, no_holes, poller::Poller},
+};
+
+const PROBE_EVERY: Duration = Duration::from_secs(10);
+const PATIENCE: Duration = Duration::from_secs(2);
+
+pub(super) async fn run(database: &Database, poller: &Poller) -> Infallible {
+    loop {
+        let Err(error) = listen(database, poller).await;
+        // A listener that has worked is worth replacing at once.
+        let worked = poller.set_pushed(false);
+        database.log("listening for freed locks", &error);
+        sleep(if worked { PATIENCE / 20 } else { PROBE_EVERY }).await;
+    }
+}
+
+async fn listen(database: &Database, poller: &Poller) -> Result<Infallible, StoreError> {
+    let silent = |_| StoreError::unavailable("notifications don't arrive");
+    if database.run(include_str!("direct.sql"), no_holes).await?.trim() != "t" {
+        return Err(StoreError::unavailable("the connection goes through a pooler"));
+    }
+    let channel = format!("dlock_{:016x}", poller.client());
+    let pool = PgPoolOptions::new().max_connections(1).max_lifetime(None).idle_timeout(None);
+    let subscribe = async {
+        let pool =
+            super::log_in(pool.connect_with(super::options(&database.endpoint).await?)).await?;
+        let mut listener = PgListener::connect_with(&pool).await?;
+        // What is sent while it reconnects would be missed in silence.
+        listener.eager_reconnect(false);
+        listener.listen(&channel).await?;
+        Ok::<_, StoreError>(listener)
+    };
+    let mut listener = timeout(PATIENCE, subscribe).await.map_err(silent)??;
+    loop {
+        database.run(&format!("NOTIFY {channel}"), no_holes).await?;
+        let (mut until, mut heard) = (Instant::now() + PATIENCE, false);
+        loop {
+            let notification = match timeout_at(until, listener.try_recv()).await {
+                Ok(received) => received?,
+                Err(_) if heard => break,
+                Err(elapsed) => return Err(silent(elapsed)),
+            };
+            let notification =
+                notification.ok_or_else(|| StoreError::unavailable("the connection was closed"))?;
+            match hex::decode(notification.payload()) {
+                Ok(name) if !name.is_empty() => poller.hint(name),
+                _ => {
+                    poller.set_pushed(true);
+                    (until, heard) = (Instant::now() + PROBE_EVERY, true);
+                }
+            }
+        }
+    }
+}

@@ -1,0 +1,143 @@
+//! PostgreSQL: each call is one `CALL` of a stored procedure, sent as plain text.
+//!
+//! The procedure keeps its plans on the server's connection, so nothing is prepared or set on the
+//! session, and a transaction pooler can hand each call to any connection.
+
+mod listen;
+mod routines;
+pub(super) mod transaction;
+
+use std::{
+    convert::Infallible,
+    future::poll_fn,
+    pin::pin,
+    task::{Context, Poll},
+};
+
+use sqlx::{
+    AssertSqlSafe, ConnectOptions, PgConnection,
+    postgres::{PgConnectOptions, PgDatabaseError},
+};
+
+use super::{
+    Tables,
+    database::Database,
+    dialect::{self, Call, Connection, Dialect, Server},
+    fault::Cause,
+    options::{self, Grammar},
+    poller::Poller,
+};
+use crate::store::{Endpoint, Profile, StoreError, async_trait};
+
+pub(crate) static DIALECT: Dialect = Dialect {
+    name: "PostgreSQL",
+    server: |setup, tables| Ok(Box::new(Postgres(setup.endpoint.clone(), tables.clone()))),
+    now: "(date_part('epoch', clock_timestamp()) * 1000000)::bigint",
+    quote: '"',
+    from_hex: [r"$$\x", "$$::bytea"],
+    to_hex: ["encode(", ", 'hex')"],
+    schema: routines::SCHEMA,
+    schema_holes: routines::schema_holes,
+    rights: concat!(
+        include_str!("../rights.sql"),
+        include_str!("../rights_rows.sql"),
+        include_str!("rights.sql")
+    ),
+    sweep: include_str!("sweep.sql"),
+    diagnose: include_str!("diagnose.sql"),
+    fence_schema: include_str!("fence_schema.sql"),
+    fence_raise: include_str!("../fence_raise.sql"),
+    transactions: Some(&transaction::SCRIPTS),
+};
+
+const GRAMMAR: Grammar<PgConnectOptions> = Grammar {
+    ca: "sslrootcert",
+    modes: ["disable", "prefer", "verify-ca", "verify-full"],
+    others: &[
+        "host",
+        "hostaddr",
+        "port",
+        "dbname",
+        "user",
+        "password",
+        "application_name",
+        "options",
+        "statement-cache-capacity",
+    ],
+    trust: PgConnectOptions::ssl_root_cert_from_pem,
+    identify: |options, cert, key| {
+        options.ssl_client_cert_from_pem(cert).ssl_client_key_from_pem(key)
+    },
+    user: PgConnectOptions::username,
+    password: PgConnectOptions::password,
+};
+
+/// How to connect now: with the callback's credentials, and the TLS files as they are.
+pub(super) async fn options(endpoint: &Endpoint) -> Result<PgConnectOptions, StoreError> {
+    let (url, _) = options::url(endpoint, &GRAMMAR)?;
+    // PgBouncer refuses this start-up parameter.
+    let mut options = PgConnectOptions::from_url(&url)?.extra_float_digits(None);
+    if options.get_application_name().is_none() {
+        options = options.application_name("dlock");
+    }
+    GRAMMAR.add_secrets(endpoint, options).await
+}
+
+/// sqlx yields some 800 times while it hashes a password. On a busy runtime each yield waits for
+/// every other task, and the login misses its deadline. This takes them 64 at a time.
+async fn log_in<T>(connecting: impl Future<Output = T>) -> T {
+    let mut connecting = pin!(connecting);
+    let mut polls = |cx: &mut Context<'_>| {
+        (0..64).map(|_| connecting.as_mut().poll(cx)).find(Poll::is_ready).unwrap_or(Poll::Pending)
+    };
+    poll_fn(&mut polls).await
+}
+
+pub(super) fn cause(error: &PgDatabaseError) -> Cause {
+    match error.code() {
+        "40001" | "40P01" => Cause::Deadlock,
+        "55P03" => Cause::LockTimeout,
+        "42P01" | "42883" => Cause::Missing,
+        "42501" => Cause::Rights,
+        "28000" | "28P01" => Cause::Login,
+        "3D000" => Cause::Database,
+        "3F000" | "42703" | "42809" => Cause::Setting,
+        // PgBouncer gives all its errors one code.
+        "08P01" => match error.message() {
+            said if said.contains("authentication failed") || said.contains("no such user") => {
+                Cause::Login
+            }
+            said if said.contains("no such database") => Cause::Database,
+            said if said.contains("unsupported startup parameter") => Cause::Setting,
+            _ => Cause::Passing,
+        },
+        _ => Cause::Passing,
+    }
+}
+
+struct Postgres(Endpoint, Tables);
+
+#[async_trait]
+impl Server for Postgres {
+    fn profile(&self) -> Profile {
+        Profile { removals_apart: true, transactions: true, ..Profile::default() }
+    }
+
+    async fn open(&self) -> Result<Box<dyn Connection>, StoreError> {
+        let options = options(&self.0).await?.disable_statement_logging();
+        Ok(Box::new((log_in(options.connect()).await?, self.1.clone())))
+    }
+
+    async fn listen(&self, database: &Database, poller: &Poller) -> Infallible {
+        listen::run(database, poller).await
+    }
+}
+
+#[async_trait]
+impl Connection for (PgConnection, Tables) {
+    async fn call(&mut self, call: Call<'_>) -> Result<String, sqlx::Error> {
+        let (connection, tables) = self;
+        let sql = sqlx::raw_sql(AssertSqlSafe(routines::statement(tables, call)));
+        dialect::lines(&sql.fetch_all(connection).await?)
+    }
+}

@@ -1,0 +1,40 @@
+-- Input: steps in the order of their names, one per key. `_slot` takes one, and `_slots` an array
+-- per field. Output: `id ticket` per step that a slot served.
+-- Invariant: only an append makes a live claim, also where the key has no row. A proposed `expires`
+-- is positive to append, negative to extend and 0 to remove.
+CREATE OR REPLACE PROCEDURE {prefix}_slot{s}(
+    names bytea{array}, ids bytea{array}, owners bytea{array}, ops bigint{array}, modes bigint{array}, ttls bigint{array},
+    INOUT reply text
+) LANGUAGE plpgsql AS $$
+DECLARE
+    clock bigint := {now};
+    durable boolean;
+    setting text;
+BEGIN
+{isolate}
+    setting := set_config('lock_timeout', '1s', true)
+        || set_config('plan_cache_mode', 'force_generic_plan', true);
+    WITH served AS (
+        INSERT INTO {keys} AS k (name, ticket, expires, id, mode, owner)
+        SELECT s.name, {now},
+            (clock + s.ttl) * CASE s.op WHEN 1 THEN 1 WHEN 2 THEN -1 ELSE 0 END,
+            s.id, s.mode, s.owner
+        FROM (SELECT {each}(names) AS name, {each}(ids) AS id, {each}(owners) AS owner,
+            {each}(ops) AS op, {each}(modes) AS mode, {each}(ttls) AS ttl) s
+        ON CONFLICT (name) DO UPDATE SET
+            ticket = CASE WHEN excluded.expires > 0 AND k.expires <= excluded.ticket
+                THEN greatest(k.ticket + 1, excluded.ticket) ELSE k.ticket END,
+            expires = CASE WHEN excluded.expires = 0 THEN 0
+                ELSE greatest(k.expires, abs(excluded.expires)) END,
+            id = excluded.id,
+            mode = excluded.mode,
+            owner = CASE WHEN excluded.expires < 0 THEN k.owner ELSE excluded.owner END
+        WHERE k.queued = 0 AND CASE WHEN k.expires > excluded.ticket THEN k.id = excluded.id
+            ELSE excluded.expires > 0 OR (excluded.expires = 0 AND k.id = excluded.id) END
+        RETURNING k.id, k.ticket, k.expires
+    )
+    SELECT string_agg(encode(id, 'hex') || ' ' || ticket, E'\n'), max(expires) > 0
+    INTO reply, durable FROM served WHERE expires >= 0;
+{commit}
+END $$;
+

@@ -1,0 +1,3 @@
+-- Fails if the transaction has failed, or the body has ended it. No input.
+-- Invariant: changes nothing.
+SELECT {prefix}_intact()

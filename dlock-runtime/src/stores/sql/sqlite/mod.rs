@@ -1,0 +1,190 @@
+//! SQLite: one file, in write-ahead mode, shared by the processes of one machine.
+//!
+//! The file has one write lock, which a process holds while it applies a batch. So the batch is
+//! decoded before the lock is taken, queues are read after it is given up, and sqlx's worker thread
+//! runs the whole script without waiting for any runtime.
+
+use std::{
+    fs, io,
+    path::{self, Path, PathBuf},
+    str::FromStr,
+    sync::Arc,
+    time::Duration,
+};
+
+use sqlx::{
+    AssertSqlSafe, ConnectOptions, SqliteConnection,
+    sqlite::{SqliteConnectOptions, SqliteError},
+};
+
+use super::{
+    Tables,
+    dialect::{self, Call, Connection, Dialect, Server},
+    fault::Cause,
+    no_holes,
+};
+use crate::store::{Placement, Profile, Setup, StoreError, async_trait};
+
+pub(crate) static DIALECT: Dialect = Dialect {
+    name: "SQLite",
+    server: |setup, tables| Ok(Box::new(Sqlite::new(setup, tables)?)),
+    now: "(CAST(round(unixepoch('subsec') * 1000) AS INTEGER) * 1000)",
+    quote: '"',
+    from_hex: ["x'", "'"],
+    to_hex: ["hex(", ")"],
+    schema: include_str!("schema.sql"),
+    schema_holes: no_holes,
+    rights: include_str!("../rights.sql"),
+    sweep: include_str!("sweep.sql"),
+    diagnose: include_str!("diagnose.sql"),
+    fence_schema: include_str!("fence_schema.sql"),
+    fence_raise: include_str!("../fence_raise.sql"),
+    #[cfg(any(feature = "postgres", feature = "mysql"))]
+    transactions: None,
+};
+
+pub(super) fn cause(error: &SqliteError) -> Cause {
+    use sqlx::error::DatabaseError;
+
+    let code = error.code().and_then(|code| code.parse::<u32>().ok());
+    // The low byte is the primary result code.
+    match code.unwrap_or(0) & 0xff {
+        5 | 6 | 15 => Cause::Deadlock,
+        1 if error.message().starts_with("no such table") => Cause::Missing,
+        1 | 3 | 8 | 11 | 14 | 26 => Cause::Setting,
+        _ => Cause::Passing,
+    }
+}
+
+#[derive(Clone)]
+struct Sqlite {
+    file: PathBuf,
+    slots: Arc<str>,
+    queues: Arc<str>,
+    read: Arc<str>,
+}
+
+impl Sqlite {
+    fn new(setup: &Setup, tables: &Tables) -> Result<Self, StoreError> {
+        if setup.endpoint.tls.is_some() || setup.endpoint.credentials.is_some() {
+            return Err(StoreError::config("SQLite takes no `tls` or `credentials`; remove it"));
+        }
+        if setup.table.as_deref().is_some_and(|table| table.contains('.')) {
+            return Err(StoreError::config("SQLite has no schemas; give `table` without a dot"));
+        }
+        let script = |parts: &[&str]| tables.fill(&parts.concat(), no_holes).trim_end().into();
+        let (load, read) = (include_str!("load.sql"), include_str!("read.sql"));
+        Ok(Self {
+            file: file(setup)?,
+            slots: script(&[include_str!("slots.sql")]),
+            queues: script(&[load, include_str!("queues.sql"), read]),
+            read: script(&[load, read]),
+        })
+    }
+}
+
+/// The file that the URL names, created if it may be.
+fn file(setup: &Setup) -> Result<PathBuf, StoreError> {
+    let (url, mut create) = (setup.endpoint.place(), setup.create_tables.unwrap_or(true));
+    for (name, value) in setup.endpoint.options()? {
+        if name != "mode" || !["rw", "rwc"].contains(&&*value.to_lowercase()) {
+            return Err(StoreError::config(
+                "the URL has an unknown option; a sqlite:// URL takes only `timeout`, and \
+                 `mode=rw` or `mode=rwc`",
+            ));
+        }
+        create &= value.eq_ignore_ascii_case("rwc");
+    }
+    let options = SqliteConnectOptions::from_str(url).map_err(StoreError::config)?;
+    let file = options.get_filename();
+    if file.as_os_str().is_empty() || url.ends_with(":memory:") {
+        return Err(StoreError::config(
+            "the URL names no file; use sqlite://locks.db, or memory:// for one process",
+        ));
+    }
+    // Closing any descriptor of a file drops the process's locks on it, SQLite's too. So this looks
+    // and leaves the opening to SQLite.
+    let folder_exists = |file: &PathBuf| file.parent().is_some_and(Path::is_dir);
+    match path::absolute(file) {
+        // In this order, another process may create the file between the two looks.
+        Ok(file) if create && folder_exists(&file) && !file.exists() || file.is_file() => Ok(file),
+        _ => Err(StoreError::config(format_args!(
+            "there is no SQLite file {file:?}; create {}, or correct the URL",
+            if create { "its folder" } else { "it" }
+        ))),
+    }
+}
+
+/// What tells a file from another that has taken its name.
+fn identity(file: &Path) -> io::Result<u64> {
+    let metadata = fs::metadata(file)?;
+    #[cfg(unix)]
+    return Ok(std::os::unix::fs::MetadataExt::ino(&metadata));
+    // Elsewhere an open file can't be replaced.
+    #[cfg(not(unix))]
+    Ok(metadata.is_file().into())
+}
+
+#[async_trait]
+impl Server for Sqlite {
+    fn profile(&self) -> Profile {
+        // One writer at a time is all that the file allows.
+        let timeout = Duration::from_secs(4);
+        Profile { placement: Placement::Background, links: 1, timeout, ..Profile::default() }
+    }
+
+    async fn open(&self) -> Result<Box<dyn Connection>, StoreError> {
+        let file = &self.file;
+        // SQLite's own wait backs off to a tenth of a second, and starves whoever came first.
+        let options = SqliteConnectOptions::new().busy_timeout(Duration::ZERO);
+        let options = options.filename(file).create_if_missing(true).disable_statement_logging();
+        let mut connection =
+            options.connect().await.map_err(|error| match super::fault::cause(&error) {
+                Cause::Setting => StoreError::config(format_args!(
+                    "can't open {file:?}: {error}; check the rights on it and its folder"
+                )),
+                _ => error.into(),
+            })?;
+        sqlx::raw_sql(include_str!("session.sql")).execute(&mut connection).await?;
+        let identity = identity(file).map_err(sqlx::Error::Io)?;
+        Ok(Box::new(OpenFile { connection, sqlite: self.clone(), identity, durable: true }))
+    }
+}
+
+struct OpenFile {
+    connection: SqliteConnection,
+    sqlite: Sqlite,
+    identity: u64,
+    /// Whether commits wait for the disk.
+    durable: bool,
+}
+
+#[async_trait]
+impl Connection for OpenFile {
+    async fn call(&mut self, call: Call<'_>) -> Result<String, sqlx::Error> {
+        // Locks in a file that other processes can no longer open would exclude nobody.
+        if identity(&self.sqlite.file)? != self.identity {
+            return Err(io::Error::other("the SQLite file was replaced").into());
+        }
+        let (script, batch) = match call {
+            Call::Slots(batch) => (&self.sqlite.slots, batch),
+            Call::Queues(batch) => (&self.sqlite.queues, batch),
+            Call::Read(batch) => (&self.sqlite.read, batch),
+            Call::Text(text) => {
+                let rows = sqlx::raw_sql(AssertSqlSafe(text)).fetch_all(&mut self.connection);
+                return dialect::lines(&rows.await?);
+            }
+        };
+        if !matches!(call, Call::Read(_)) && batch.durable() != self.durable {
+            let pragma = if self.durable {
+                "PRAGMA synchronous = NORMAL"
+            } else {
+                "PRAGMA synchronous = FULL"
+            };
+            sqlx::raw_sql(pragma).execute(&mut self.connection).await?;
+            self.durable = !self.durable;
+        }
+        let query = sqlx::query(AssertSqlSafe(script.clone())).bind(batch.json());
+        dialect::lines(&query.fetch_all(&mut self.connection).await?)
+    }
+}

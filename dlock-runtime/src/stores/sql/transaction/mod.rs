@@ -1,0 +1,189 @@
+//! The store's side of the `row` and `optimistic` strategies: the connections that bodies get, the
+//! statements around them, and the reaper.
+
+pub(crate) mod pool;
+mod reaper;
+mod scripts;
+
+use std::{
+    any::Any,
+    future::pending,
+    sync::{Arc, Once},
+    time::Duration,
+};
+
+use foldhash::HashMap;
+use parking_lot::Mutex;
+use tokio::runtime::{self, Handle};
+
+use self::{pool::STEP, reaper::Reaper};
+pub(crate) use self::{
+    pool::{Pool, Pooled},
+    reaper::Abandoned,
+    scripts::{Rejection, Scripts},
+};
+use super::{
+    SqlStore, Tables,
+    database::Database,
+    fault::{self, Cause},
+};
+use crate::store::{Key, Store, StoreError, Task, supervise};
+
+/// How many connections dlock opens for bodies, per runtime, when it is given no pool.
+const OWN_POOL: u32 = 16;
+
+/// What the transactions of one backend share.
+pub(crate) struct Transactions {
+    database: Arc<Database>,
+    pub(crate) scripts: &'static Scripts,
+    pub(crate) reaper: Reaper,
+    pub(crate) given: Option<Pool>,
+    /// A connection works only while the runtime that opened it does. Each task ends with its own.
+    own: Mutex<HashMap<runtime::Id, (Pool, Task)>>,
+    background: Handle,
+    reaping: Once,
+}
+
+/// Names a transaction to the reaper. It has at most 18 digits, and is never 0.
+pub(crate) fn new_id() -> i64 {
+    let random = getrandom::u64().unwrap_or_else(|_| fastrand::u64(..));
+    (random >> 5).cast_signed() | 1
+}
+
+impl Transactions {
+    /// Checks the application's `pool`, if any. `None` if `store` has no transaction strategies.
+    pub(crate) async fn open(
+        store: &dyn Store,
+        pool: Option<&(dyn Any + Send + Sync)>,
+        background: &Handle,
+    ) -> Result<Option<Arc<Self>>, StoreError> {
+        let Some(SqlStore { database, .. }) = (store as &dyn Any).downcast_ref() else {
+            return Ok(None);
+        };
+        let dialect = database.tables.dialect;
+        let Some(scripts) = dialect.transactions else { return Ok(None) };
+        let given = pool.map(|pool| {
+            let fix = format_args!(
+                "`pool` is for another kind of database; give a pool for {}",
+                dialect.name
+            );
+            (scripts.given_pool)(pool).ok_or_else(|| StoreError::config(fix))
+        });
+        let transactions = Arc::new(Self {
+            database: Arc::clone(database),
+            scripts,
+            reaper: Reaper::default(),
+            given: given.transpose()?,
+            own: Mutex::default(),
+            background: background.clone(),
+            reaping: Once::new(),
+        });
+        if let Some(pool) = &transactions.given {
+            transactions.check(pool).await?;
+            transactions.reap();
+        }
+        Ok(Some(transactions))
+    }
+
+    /// Readies it for bodies whose connection is to the database of this name, if it is that one.
+    pub(crate) fn serving<'a>(self: &'a Arc<Self>, wanted: &str) -> Result<&'a Arc<Self>, String> {
+        let actual = self.tables().dialect.name;
+        if wanted != actual {
+            return Err(format!(
+                "the transaction is a {wanted} connection, but the backend is {actual}; change \
+                 its type or the backend"
+            ));
+        }
+        self.reap();
+        Ok(self)
+    }
+
+    pub(crate) fn tables(&self) -> &Tables {
+        &self.database.tables
+    }
+
+    /// The longest that one of dlock's own statements may take, a commit aside.
+    pub(crate) fn step(&self) -> Duration {
+        self.database.endpoint.deadline(STEP)
+    }
+
+    /// How `key` is stored.
+    pub(crate) fn name(&self, key: &Key) -> Vec<u8> {
+        self.database.name(key)
+    }
+
+    /// The script that keeps the rows of `names` for `span`.
+    pub(crate) fn pin(&self, names: &[Vec<u8>], span: Duration) -> String {
+        let columns = self.scripts.pin_columns;
+        self.tables().fill(self.scripts.pin, |sql, hole| match hole {
+            "span" => sql.number(span.as_micros()),
+            _ => sql.list(names, |sql, name| sql.text("(").bytes(name).text(columns).text(")")),
+        })
+    }
+
+    /// A connection for a body, within `limit`.
+    pub(crate) async fn connection(&self, limit: Duration) -> Result<Pooled, StoreError> {
+        if let Some(pool) = &self.given {
+            return Ok(pool.acquire(limit).await?);
+        }
+        let pool = {
+            let mut own = self.own.lock();
+            own.retain(|_, (_, task)| !task.0.is_finished());
+            let new = || ((self.scripts.new_pool)(OWN_POOL), Task(tokio::spawn(pending())));
+            own.entry(Handle::current().id()).or_insert_with(new).0.clone()
+        };
+        pool.refresh(&self.database.endpoint).await?;
+        Ok(pool.acquire(limit).await?)
+    }
+
+    /// Forgets dlock's pool on this runtime: whatever broke one connection may have broken all.
+    pub(crate) fn reconnect(&self) {
+        let _closed = self.own.lock().remove(&Handle::current().id());
+    }
+
+    /// A connection that is apart from those of the bodies.
+    async fn connect(&self) -> Result<Pooled, StoreError> {
+        let pool = (self.scripts.new_pool)(1);
+        pool.refresh(&self.database.endpoint).await?;
+        Ok(pool.acquire(STEP).await?)
+    }
+
+    fn reap(self: &Arc<Self>) {
+        self.reaping.call_once(|| {
+            let transactions = Arc::downgrade(self);
+            self.background.spawn(supervise("reaper", move || reaper::run(transactions.clone())));
+        });
+    }
+
+    /// A commit through `pool` must see the claims, so a row written through the URL must show.
+    async fn check(&self, pool: &Pool) -> Result<(), StoreError> {
+        const FIX: &str = "give a pool on the primary of the same database and schema as the URL";
+        // No lock's name starts with a slash.
+        let name = [format!("/{}", new_id()).into_bytes()];
+        let about_name = |script| self.tables().fill(script, |sql, _| sql.bytes(&name[0]));
+        let mut own = self.connect().await?;
+        own.run(STEP, self.pin(&name, 4 * STEP)).await?;
+        let seen = async {
+            let mut theirs = pool.acquire(STEP).await?;
+            let seen = theirs.run(STEP, about_name(self.scripts.probe)).await;
+            seen.inspect_err(|_| theirs.close())
+        };
+        let seen = seen.await;
+        // The sweeper clears the row if this fails.
+        _ = own.run(STEP, about_name(include_str!("unprobe.sql"))).await;
+        own.close();
+        match seen {
+            Ok(seen) if seen == [1] => Ok(()),
+            Err(sqlx::Error::PoolTimedOut | sqlx::Error::PoolClosed) => Err(
+                StoreError::unavailable("`pool` gave no connection; it is closed, full or cut off"),
+            ),
+            Err(error) if fault::cause(&error) != Cause::Missing => {
+                Err(StoreError::config(format_args!(
+                    "`pool` can't write to dlock's tables ({}); {FIX}",
+                    StoreError::from(error)
+                )))
+            }
+            _ => Err(StoreError::config(format_args!("`pool` reaches another database; {FIX}"))),
+        }
+    }
+}

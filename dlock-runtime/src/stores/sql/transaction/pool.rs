@@ -1,0 +1,191 @@
+//! sqlx's pools and connections, whichever database they are for.
+
+use std::{cmp::Ordering, io, time::Duration};
+
+use futures_util::TryStreamExt;
+use sqlx::{
+    AssertSqlSafe, ConnectOptions, Connection, Database, Executor, Row, SqlSafeStr,
+    pool::{PoolConnection, PoolOptions},
+};
+use sqlx_core::transaction::TransactionManager;
+
+use crate::{
+    store::{Endpoint, StoreError},
+    stores::sql,
+};
+
+/// How long one of dlock's own statements usually gets.
+pub(crate) const STEP: Duration = Duration::from_secs(3);
+
+#[derive(Clone)]
+pub(crate) enum Pool {
+    #[cfg(feature = "postgres")]
+    Postgres(sqlx::PgPool),
+    #[cfg(feature = "mysql")]
+    MySql(sqlx::MySqlPool),
+}
+
+/// A connection from a [`Pool`].
+pub enum Pooled {
+    #[cfg(feature = "postgres")]
+    Postgres(PoolConnection<sqlx::Postgres>),
+    #[cfg(feature = "mysql")]
+    MySql(PoolConnection<sqlx::MySql>),
+}
+
+/// Evaluates `$work` for the variant at hand, and with `into` wraps it in the same variant.
+macro_rules! each {
+    ($value:expr, $it:ident => $work:expr $(, into $target:ident)?) => {
+        match $value {
+            #[cfg(feature = "postgres")]
+            Self::Postgres($it) => $($target::Postgres)?($work),
+            #[cfg(feature = "mysql")]
+            Self::MySql($it) => $($target::MySql)?($work),
+        }
+    };
+}
+
+impl Pool {
+    /// A pool of one, on this runtime, that logs in as this one does.
+    pub(crate) fn twin(&self) -> Self {
+        each!(self, it => lazy((*it.connect_options()).clone().disable_statement_logging(), 1), into Pool)
+    }
+
+    /// Fetches credentials and TLS files afresh, if the next caller will open a connection.
+    pub(crate) async fn refresh(&self, endpoint: &Endpoint) -> Result<(), StoreError> {
+        if each!(self, it => it.num_idle() > 0 || it.size() == it.options().get_max_connections()) {
+            return Ok(());
+        }
+        match self {
+            #[cfg(feature = "postgres")]
+            Self::Postgres(it) => it.set_connect_options(sql::postgres::options(endpoint).await?),
+            #[cfg(feature = "mysql")]
+            Self::MySql(it) => it.set_connect_options(sql::mysql::options(endpoint).await?),
+        }
+        Ok(())
+    }
+
+    /// A connection, within `limit` and the pool's own.
+    pub(crate) async fn acquire(&self, limit: Duration) -> sqlx::Result<Pooled> {
+        let acquire = async { Ok(each!(self, it => it.acquire().await?, into Pooled)) };
+        tokio::time::timeout(limit, acquire).await.unwrap_or(Err(sqlx::Error::PoolTimedOut))
+    }
+}
+
+/// No ping before use: a transaction that fails to begin is tried again anyway.
+pub(crate) fn lazy<DB: Database>(
+    options: <DB::Connection as Connection>::Options,
+    size: u32,
+) -> sqlx::Pool<DB> {
+    PoolOptions::new().max_connections(size).test_before_acquire(false).connect_lazy_with(options)
+}
+
+impl Pooled {
+    /// Runs a script whose every value is an integer, and gives them row by row.
+    pub(crate) async fn run(&mut self, limit: Duration, sql: String) -> sqlx::Result<Vec<i64>> {
+        let (script, mut numbers) = (sqlx::raw_sql(AssertSqlSafe(sql)), Vec::new());
+        let read = async {
+            each!(self, it => {
+                let mut rows = (&mut **it).fetch(script);
+                while let Some(row) = rows.try_next().await? {
+                    for column in 0..row.len() {
+                        numbers.push(row.try_get_unchecked(column)?);
+                    }
+                }
+            });
+            Ok(())
+        };
+        within(limit, read).await?;
+        Ok(numbers)
+    }
+
+    /// Runs a script that begins a transaction. sqlx then makes savepoints of the body's own.
+    ///
+    /// A connection of dlock's own pool, which nobody else borrows, keeps sqlx's count from one
+    /// transaction to the next. That saves the round trips to count down and up again.
+    pub(crate) async fn begin(
+        &mut self,
+        limit: Duration,
+        sql: String,
+        is_own: bool,
+    ) -> sqlx::Result<()> {
+        if is_own && self.miscount().is_eq() {
+            return self.run(limit, format!("{sql};{}", self.levels().1)).await.map(drop);
+        }
+        let sql = Some(AssertSqlSafe(sql).into_sql_str());
+        match self {
+            #[cfg(feature = "postgres")]
+            Self::Postgres(it) => {
+                within(limit, sqlx::postgres::PgTransactionManager::begin(it, sql)).await?;
+                within(limit, sqlx::postgres::PgTransactionManager::begin(it, None)).await
+            }
+            #[cfg(feature = "mysql")]
+            Self::MySql(it) => {
+                within(limit, sqlx::mysql::MySqlTransactionManager::begin(it, sql)).await
+            }
+        }
+    }
+
+    /// Runs a script that ends the transaction.
+    pub(crate) async fn end(
+        &mut self,
+        limit: Duration,
+        mut sql: String,
+        is_own: bool,
+    ) -> sqlx::Result<Vec<i64>> {
+        fn roll_back<DB: Database>(connection: &mut PoolConnection<DB>) {
+            DB::TransactionManager::start_rollback(connection);
+        }
+        // On the application's pool sqlx is left something to end. Its `ROLLBACK` goes out with the
+        // pool's ping, so the caller does not wait for it.
+        if let (false, (2, spare)) = (is_own, self.levels()) {
+            sql = format!("{sql}BEGIN;{spare}");
+        }
+        let numbers = self.run(limit, sql).await?;
+        for _ in (0..self.depth()).filter(|_| !is_own) {
+            each!(self, it => roll_back(it));
+        }
+        Ok(numbers)
+    }
+
+    /// How many levels of transaction sqlx counts.
+    pub(crate) fn depth(&self) -> usize {
+        fn depth<DB: Database>(connection: &PoolConnection<DB>) -> usize {
+            DB::TransactionManager::get_transaction_depth(connection)
+        }
+        each!(self, it => depth(it))
+    }
+
+    /// How that compares with what [`begin`](Self::begin) leaves.
+    pub(crate) fn miscount(&self) -> Ordering {
+        self.depth().cmp(&self.levels().0)
+    }
+
+    /// How many levels [`begin`](Self::begin) leaves, and the statement that makes the second.
+    ///
+    /// When a body's own `begin` fails or is dropped, sqlx rolls back one level too many. Were that
+    /// the transaction, PostgreSQL would commit the body's later statements one by one. So there it
+    /// is a spare savepoint, under the name that sqlx would give it.
+    fn levels(&self) -> (usize, &'static str) {
+        match self {
+            #[cfg(feature = "postgres")]
+            Self::Postgres(_) => (2, "SAVEPOINT _sqlx_savepoint_1"),
+            #[cfg(feature = "mysql")]
+            Self::MySql(_) => (1, ""),
+        }
+    }
+
+    /// Closes the socket, so that the pool never sees this connection again.
+    pub(crate) fn close(self) {
+        each!(self, it => drop(it.detach()));
+    }
+}
+
+async fn within<T>(
+    limit: Duration,
+    work: impl Future<Output = sqlx::Result<T>>,
+) -> sqlx::Result<T> {
+    let silence =
+        |_| Err(io::Error::new(io::ErrorKind::TimedOut, StoreError::timed_out(limit)).into());
+    tokio::time::timeout(limit, work).await.unwrap_or_else(silence)
+}

@@ -1,0 +1,248 @@
+//! Applies one session's share of a batch.
+//!
+//! All writes go in one transaction, with one listing of the shards right behind it, so free keys
+//! cost a single round trip. Creates in a transaction share its zxid, so a second claim for a key
+//! goes in a second one.
+
+use std::sync::{Arc, atomic::Ordering::Relaxed};
+
+use foldhash::HashMap;
+use futures_util::future::{join_all, try_join_all};
+use zookeeper_client::{Error, MultiWriteError};
+
+use super::{
+    job::Job,
+    layout::{CLOCK, Digest, KEPT, Node, claim_data, shard_name},
+    session::{Place, Session},
+    wire::{Stamp, Wire, Write},
+};
+use crate::store::{Action, Answer, Moment};
+
+type Written = Result<(Vec<String>, Stamp), MultiWriteError>;
+
+impl Session {
+    /// Leaves every job with an answer, or with a claim whose view is at rest.
+    pub(super) async fn exchange(
+        self: &Arc<Self>,
+        wire: &Arc<Wire>,
+        jobs: &mut [Job],
+    ) -> Result<(), Error> {
+        self.find_unanswered(wire, jobs).await?;
+        let mut rounds: Vec<Vec<(usize, Write)>> = vec![Vec::new()];
+        let mut appends = HashMap::<Digest, usize>::default();
+        let (mut polled, mut confirm) = (Vec::new(), false);
+        for (index, job) in jobs.iter_mut().enumerate().filter(|(_, job)| job.answer.is_none()) {
+            match self.plan(wire, job) {
+                Ok(write @ Write::Append { .. }) => {
+                    let round = appends.entry(job.key).or_default();
+                    rounds.resize_with(rounds.len().max(*round + 1), Vec::new);
+                    rounds[*round].push((index, write));
+                    *round += 1;
+                }
+                Ok(write) => rounds[0].push((index, write)),
+                Err(Some(path)) => {
+                    confirm |= matches!(job.request.action, Action::Renew { .. })
+                        || !wire.tenure.lock().is_fresh(Moment::now());
+                    polled.push((index, path));
+                }
+                Err(None) => {}
+            }
+        }
+        // Behind a waiter of this session, the listing can wait until that one holds the key.
+        let waits = |key: &Digest| self.view(*key, |it| it.first_waiter()).flatten().is_some();
+        let unlisted = appends.keys().copied().filter(|key| !waits(key)).collect();
+        self.commit(wire, jobs, &rounds, unlisted, confirm || !appends.is_empty()).await?;
+        self.poll(wire, jobs, polled).await?;
+        let unsettled = jobs.iter().filter(|job| job.answer.is_none());
+        for job in unsettled.filter(|job| !matches!(job.request.action, Action::Renew { .. })) {
+            appends.entry(job.key).or_default();
+        }
+        try_join_all(appends.keys().map(|key| self.settle(wire, *key))).await?;
+        Ok(())
+    }
+
+    /// Sends each round as a transaction, and learns who else is in the queues of `unlisted`.
+    async fn commit(
+        self: &Arc<Self>,
+        wire: &Arc<Wire>,
+        jobs: &mut [Job],
+        rounds: &[Vec<(usize, Write)>],
+        mut unlisted: Vec<Digest>,
+        stamped: bool,
+    ) -> Result<(), Error> {
+        // Stamping a shard counts its children. If a lone claim is the only one, it needs no
+        // listing.
+        let lone = if let ([key], [_]) = (&unlisted[..], rounds) { Some(*key) } else { None };
+        if lone.is_some() && !wire.crowded.load(Relaxed) {
+            unlisted.clear();
+        }
+        let node = lone.map_or(CLOCK.to_owned(), |key| shard_name(key.shard()));
+        let send = |round: &Vec<(usize, Write)>| {
+            let writes: Vec<_> = round.iter().map(|(_, write)| write).collect();
+            wire.write(&writes, stamped.then_some(&node))
+        };
+        let sent: Vec<_> = rounds.iter().map(send).collect();
+        let listing = wire.list(&unlisted.iter().map(|key| key.shard()).collect::<Vec<_>>());
+
+        let (mut last, mut undone) = (None, Vec::new());
+        for (round, reply) in rounds.iter().zip(sent) {
+            match reply.await {
+                Err(MultiWriteError::OperationFailed { source, .. }) if round.is_empty() => {
+                    return Err(source);
+                }
+                Err(MultiWriteError::OperationFailed { .. }) => undone.extend(round),
+                written => last = Some(self.record(wire, jobs, round, written)?),
+            }
+        }
+        if let (Some(key), Some(Stamp { zxid, children, .. })) = (lone, last) {
+            wire.crowded.store(children != 1, Relaxed);
+            if children == 1 {
+                self.view(key, |queue| queue.alone(zxid));
+            }
+        }
+        self.write_singly(wire, jobs, &undone).await?;
+
+        let (listing, zxid) = (listing.await?, last.map_or(0, |stamp| stamp.zxid));
+        let merges = unlisted.iter().zip(&listing);
+        try_join_all(merges.map(|(key, names)| self.merge(wire, *key, names, zxid))).await?;
+        Ok(())
+    }
+
+    /// Looks for the nodes of claims whose creation was never answered.
+    async fn find_unanswered(&self, wire: &Wire, jobs: &mut [Job]) -> Result<(), Error> {
+        let unknown: Vec<_> = jobs.iter_mut().filter(|job| job.place == Place::Unknown).collect();
+        if unknown.is_empty() {
+            return Ok(());
+        }
+        // Once a later write has passed, the server has applied each create or never will.
+        wire.confirm().await?;
+        let shards: Vec<_> = unknown.iter().map(|job| job.key.shard()).collect();
+        let listing = wire.list(&shards).await?;
+        let find = async |job: &mut Job, names: Vec<String>| {
+            let stem = job.key.stem(wire.client.session_id(), job.request.id);
+            let own = names.iter().map(String::as_str).filter(|name| name.starts_with(&stem));
+            match wire.read_named(job.key.shard(), own).await?.pop() {
+                Some(node) => self.adopt(job, node),
+                None => job.place = Place::Nowhere,
+            }
+            Ok(())
+        };
+        let found = unknown.into_iter().zip(listing).map(|(job, names)| find(job, names));
+        join_all(found).await.into_iter().collect()
+    }
+
+    /// The job's write, or else the node to read for it, if any.
+    fn plan(&self, wire: &Wire, job: &mut Job) -> Result<Write, Option<String>> {
+        let Job { request, key, .. } = job;
+        let node = match job.place {
+            Place::At(ticket) => self.view(*key, |it| Some(it.get(ticket)?.node.clone())).flatten(),
+            _ => None,
+        };
+        match (&request.action, node) {
+            (Action::Append { .. }, None) => {
+                job.place = Place::Unknown;
+                let stem = key.stem(wire.client.session_id(), request.id);
+                Ok(Write::Append { stem: wire.path(key.shard(), &stem), data: claim_data(request) })
+            }
+            (_, None) => {
+                job.gone();
+                Err(None)
+            }
+            (Action::Remove { keep: None }, Some(node)) => Ok(Write::Delete { path: node.path }),
+            (Action::Remove { keep: Some(keep) }, Some(node)) => {
+                Ok(Write::Keep { data: node.kept_data(request, *keep), path: node.path })
+            }
+            (_, Some(node)) => Err(Some(node.path)),
+        }
+    }
+
+    /// Notes the outcome of one transaction.
+    fn record(
+        self: &Arc<Self>,
+        wire: &Arc<Wire>,
+        jobs: &mut [Job],
+        writes: &[(usize, Write)],
+        written: Written,
+    ) -> Result<Stamp, Error> {
+        let (paths, stamp) = written?;
+        let mut paths = paths.into_iter();
+        for (index, write) in writes {
+            let job = &mut jobs[*index];
+            match write {
+                Write::Append { .. } => {
+                    let path = paths.next().ok_or(Error::RuntimeInconsistent)?;
+                    self.adopt(job, Node::appended(path, &job.request, stamp.zxid, stamp.millis));
+                }
+                Write::Delete { .. } => self.disown(wire, job, true),
+                Write::Keep { path, .. } => {
+                    self.disown(wire, job, false);
+                    job.place = Place::Kept;
+                    self.clear_later(job, format!("{path}{KEPT}"));
+                }
+            }
+        }
+        Ok(stamp)
+    }
+
+    /// Repeats the writes of a failed transaction one by one, so that only the culprit fails.
+    async fn write_singly(
+        self: &Arc<Self>,
+        wire: &Arc<Wire>,
+        jobs: &mut [Job],
+        writes: &[&(usize, Write)],
+    ) -> Result<(), Error> {
+        let sent: Vec<_> =
+            writes.iter().map(|(_, write)| wire.write(&[write], Some(CLOCK))).collect();
+        for (single, reply) in writes.iter().zip(sent) {
+            let job = &mut jobs[single.0];
+            let error = match reply.await {
+                Err(MultiWriteError::OperationFailed { source, .. }) => source,
+                written => {
+                    self.record(wire, jobs, std::slice::from_ref(*single), written)?;
+                    continue;
+                }
+            };
+            match (&single.1, error) {
+                (Write::Append { .. }, error) => {
+                    job.place = Place::Nowhere;
+                    job.answer = Some(Answer::Failed(self.fault(error)));
+                }
+                // It is gone already, or revoked and not to be kept, or it is the clock that's
+                // gone.
+                (
+                    Write::Delete { path } | Write::Keep { path, .. },
+                    Error::NoNode | Error::BadVersion,
+                ) => {
+                    wire.delete(path).await?;
+                    self.disown(wire, job, false);
+                }
+                (_, error) => job.answer = Some(Answer::Failed(self.fault(error))),
+            }
+        }
+        Ok(())
+    }
+
+    /// Reads the nodes of claims that are only asked after.
+    async fn poll(
+        self: &Arc<Self>,
+        wire: &Arc<Wire>,
+        jobs: &mut [Job],
+        polled: Vec<(usize, String)>,
+    ) -> Result<(), Error> {
+        let (indices, paths): (Vec<_>, Vec<_>) = polled.into_iter().unzip();
+        for (index, found) in indices.into_iter().zip(wire.read(&paths).await?) {
+            let job = &mut jobs[index];
+            match found.filter(|(node, _)| node.kept_until.is_none()) {
+                None => self.disown(wire, job, false),
+                Some((node, _)) if node.revoked => job.answer = Some(Answer::Revoked),
+                // Keeps the holder that the front names up to date, and makes up for a lost watch.
+                Some((node, _)) if !matches!(job.request.action, Action::Renew { .. }) => {
+                    let first = Some(node.claim.ticket);
+                    self.view(job.key, |queue| queue.stale |= queue.first_waiter() == first);
+                }
+                Some(_) => {}
+            }
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,284 @@
+//! Which servers the URL names, and one connection to one of them.
+
+use std::{
+    future::poll_fn,
+    pin::pin,
+    sync::atomic::{AtomicUsize, Ordering},
+    time::Duration,
+};
+
+use futures_util::future::join_all;
+use parking_lot::Mutex;
+use tokio::{net::TcpStream, time::timeout};
+use zookeeper_client::{Client, Connector, Error, SessionInfo};
+
+use crate::{
+    store::{Endpoint, Login, Moment, Setup, StoreError, StoreErrorKind, Task},
+    stores::is_secure,
+};
+
+/// Keeps the largest `multi` under the server's default `jute.maxbuffer`.
+const MAX_CHROOT_LEN: usize = 255;
+
+/// A connection with a session on it. Dropping it leaves the session to be resumed or to expire.
+pub(super) struct Connection {
+    pub(super) client: Client,
+    pub(super) dialled: Moment,
+    pub(super) logged_in: bool,
+    /// Left to itself, the crate's task would reconnect with old credentials and certificates,
+    /// and with pauses that grow as long as the outage.
+    task: Task,
+}
+
+impl Connection {
+    /// Gives up on `work` once the connection breaks. The crate would hold its requests while it
+    /// retried this one server, for longer than the session lasts.
+    pub(super) async fn unless_broken<T>(&self, work: impl Future<Output = T>) -> Option<T> {
+        let mut state = self.client.state_watcher();
+        let broken = async {
+            while state.state() == zookeeper_client::SessionState::SyncConnected {
+                state.changed().await;
+            }
+        };
+        tokio::select! {
+            biased;
+            result = work => Some(result),
+            () = broken => None,
+        }
+    }
+
+    /// Ends the session, and with it its claims, once every clone of the client is dropped.
+    pub(super) fn close(self) {
+        let task = self.task;
+        tokio::spawn(async move {
+            let mut task = task;
+            timeout(Duration::from_secs(2), &mut task.0).await
+        });
+    }
+}
+
+/// Takes the task that the crate spawns for a connection.
+#[derive(Default)]
+struct Adopter(Mutex<Option<Task>>);
+
+impl spawns_core::Spawn for Adopter {
+    fn spawn(&self, task: spawns_core::Task) {
+        *self.0.lock() = Some(Task(tokio::spawn(Box::into_pin(task.future))));
+    }
+}
+
+/// The servers, and how to log in to them.
+pub(super) struct Servers {
+    /// The namespace's node.
+    pub(super) root: String,
+    pub(super) hosts: Vec<(String, u16)>,
+    pub(super) secure: bool,
+    endpoint: Endpoint,
+    /// The host to try first, modulo their number.
+    next: AtomicUsize,
+}
+
+impl Servers {
+    pub(super) fn new(setup: &Setup) -> Result<Self, StoreError> {
+        let endpoint = setup.endpoint.clone();
+        let (path, hosts) = (endpoint.path()?, endpoint.hosts(2181)?);
+        if let Some((option, _)) = endpoint.options()?.first() {
+            return Err(StoreError::config(format_args!(
+                "a ZooKeeper URL takes no option but timeout; remove {option:?}"
+            )));
+        }
+        let odd_step = path.split('/').any(|step| matches!(step, "" | "." | ".."));
+        if !path.is_empty() && odd_step || path.len() > MAX_CHROOT_LEN {
+            return Err(StoreError::config(format_args!(
+                "the URL's chroot must be a plain path of at most {MAX_CHROOT_LEN} bytes, as in \
+                 zk://host:2181/apps/locks"
+            )));
+        }
+        let slash = if path.is_empty() { "" } else { "/" };
+        let root = format!("{slash}{}/{}", path, setup.namespace);
+        if root == "/zookeeper" {
+            return Err(StoreError::config(
+                "/zookeeper is the server's own; use another namespace",
+            ));
+        }
+        let next = AtomicUsize::new(fastrand::u16(..).into());
+        Ok(Self { root, hosts, secure: is_secure(&endpoint), endpoint, next })
+    }
+
+    /// Opens a session that asks for `timeout`, which the server may clamp.
+    pub(super) async fn open(&self, timeout: Duration) -> Result<Connection, StoreError> {
+        let connector = || Client::connector().with_session_timeout(timeout);
+        // A server that is busy, or has only just started, may miss the first handshake.
+        let patient = Moment::now() + Duration::from_secs(3);
+        for _ in (0..8).take_while(|_| Moment::now() < patient) {
+            if let Ok(connection) = self.dial(connector(), timeout).await? {
+                return Ok(connection);
+            }
+        }
+        Err(self.explain().await)
+    }
+
+    /// Takes up `session` on a new connection, or finds that it has expired.
+    pub(super) async fn resume(
+        &self,
+        session: &SessionInfo,
+        timeout: Duration,
+    ) -> Result<Option<Connection>, StoreError> {
+        self.next.fetch_add(1, Ordering::Relaxed);
+        let connector = Client::connector().with_session_timeout(timeout);
+        match self.dial(connector.with_session(session.clone()), timeout).await? {
+            Ok(connection) => Ok(Some(connection)),
+            Err(Error::SessionExpired) => Ok(None),
+            Err(_) => Err(StoreError::unavailable(
+                "the connection to ZooKeeper broke, and no server with a quorum answers",
+            )),
+        }
+    }
+
+    /// The timeout that the server gives a session that asks for `wanted`.
+    pub(super) async fn clamp(&self, wanted: Duration) -> Result<Duration, StoreError> {
+        let connection = self.open(wanted).await?;
+        let given = connection.client.session_timeout();
+        connection.close();
+        Ok(given)
+    }
+
+    /// The server's `minSessionTimeout`.
+    pub(super) async fn shortest(&self) -> Result<Duration, StoreError> {
+        // The crate sends the low 32 bits, here 1 ms, and times the handshake by the whole.
+        self.clamp(Duration::from_millis((1 << 32) + 1)).await
+    }
+
+    /// The server's `minSessionTimeout` and `maxSessionTimeout`.
+    pub(super) async fn bounds(&self) -> Result<[Duration; 2], StoreError> {
+        let longest = self.clamp(Duration::from_millis(i32::MAX as u64));
+        Ok(tokio::try_join!(self.shortest(), longest)?.into())
+    }
+
+    /// Tries each host once. The outer error is this side's: a file, a callback, a setting.
+    async fn dial(
+        &self,
+        connector: Connector,
+        timeout: Duration,
+    ) -> Result<Result<Connection, Error>, StoreError> {
+        let silence = (timeout / 5).clamp(Duration::from_secs(1), Duration::from_secs(2));
+        let mut connector = connector.with_fail_eagerly().with_connection_timeout(silence);
+        let login = self.login().await?;
+        if let Some(login) = &login {
+            connector = connector.with_auth("digest", login.as_bytes());
+        }
+        #[cfg(feature = "tls")]
+        if self.secure {
+            connector = connector.with_tls(super::tls::options(&self.endpoint)?);
+        }
+        let first = self.next.load(Ordering::Relaxed);
+        for turn in first..first + self.hosts.len() {
+            let (host, port) = &self.hosts[turn % self.hosts.len()];
+            let address = format!("tcp{}://[{host}]:{port}", if self.secure { "+tls" } else { "" });
+            let (dialled, adopter) = (Moment::now(), Adopter::default());
+            let mut connecting = pin!(connector.clone().connect(&address));
+            let connected = poll_fn(|context| {
+                let _scope = spawns_core::enter(&adopter);
+                connecting.as_mut().poll(context)
+            });
+            let connected = connected.await;
+            match (connected, adopter.0.into_inner()) {
+                (Ok(client), Some(task)) => {
+                    self.next.store(turn, Ordering::Relaxed);
+                    let logged_in = login.is_some();
+                    return Ok(Ok(Connection { client, dialled, logged_in, task }));
+                }
+                (Err(Error::SessionExpired), _) => return Ok(Err(Error::SessionExpired)),
+                (Err(Error::AuthFailed), _) => {
+                    return Err(StoreError::config(
+                        "ZooKeeper refused the login; give a digest user and password, as in \
+                         zk://user:password@host (SASL is not supported)",
+                    ));
+                }
+                (Err(Error::BadArguments(why)), _) => {
+                    return Err(StoreError::config(format_args!("the URL has an {why}")));
+                }
+                _ => {}
+            }
+        }
+        Ok(Err(Error::NoHosts))
+    }
+
+    async fn login(&self) -> Result<Option<String>, StoreError> {
+        let Login { user, password, .. } = self.endpoint.login().await?;
+        match (user, password) {
+            (None, None) => Ok(None),
+            (Some(user), Some(password)) if !user.contains(':') => {
+                Ok(Some(format!("{user}:{password}")))
+            }
+            _ => Err(StoreError::config(
+                "a ZooKeeper login needs a user without a colon, and a password, as in \
+                 zk://user:password@host",
+            )),
+        }
+    }
+
+    /// Why no host gives a session. The crate doesn't say.
+    async fn explain(&self) -> StoreError {
+        let faults =
+            join_all(self.hosts.iter().map(|(host, port)| self.examine(host, *port))).await;
+        let each = self.hosts.iter().zip(&faults);
+        let each: Vec<_> =
+            each.map(|((host, port), why)| format!("{host}:{port}: {why}")).collect();
+        let message = format!("can't open a ZooKeeper session ({})", each.join("; "));
+        if faults.iter().all(|fault| fault.kind() == StoreErrorKind::Config) {
+            return StoreError::config(message);
+        }
+        StoreError::unavailable(message)
+    }
+
+    async fn examine(&self, host: &str, port: u16) -> StoreError {
+        let _socket = match timeout(Duration::from_secs(1), TcpStream::connect((host, port))).await
+        {
+            Ok(Ok(socket)) => socket,
+            Ok(Err(error)) => return StoreError::unavailable(error),
+            Err(_) => return StoreError::unavailable("no answer"),
+        };
+        #[cfg(feature = "tls")]
+        if self.secure
+            && let Err(error) = super::tls::shake(&self.endpoint, host, _socket).await
+        {
+            return error;
+        }
+        let tls = if self.secure { "wants a client certificate" } else { "expects zks://" };
+        StoreError::unavailable(format_args!(
+            "it takes connections, so check whether it has a quorum, is at maxClientCnxns or {tls}"
+        ))
+    }
+}
+
+/// What dlock relies on in `zookeeper-client`, which the crate does not promise.
+#[cfg(test)]
+mod tests {
+    use dlock_testkit::{Config, ZooKeeper};
+
+    use super::*;
+    use crate::store::Events;
+
+    fn servers(server: &ZooKeeper) -> Servers {
+        let (endpoint, events) = (Endpoint::new(&server.url()), Events::new(1, |_| {}));
+        let (name, namespace) = ("zk".into(), "test".into());
+        let setup = Setup { name, namespace, endpoint, table: None, create_tables: None, events };
+        Servers::new(&setup).unwrap()
+    }
+
+    #[tokio::test]
+    async fn the_crate_sends_32_bits_of_a_timeout_and_spawns_one_task_that_does_all_its_work() {
+        let server = ZooKeeper::start_with(&Config::new().line("minSessionTimeout=4000"));
+        let servers = servers(&server);
+        assert_eq!(servers.shortest().await.unwrap(), Duration::from_secs(4));
+
+        let Connection { client, mut task, .. } =
+            servers.open(Duration::from_secs(9)).await.unwrap();
+        client.sync("/").await.unwrap();
+        task.0.abort();
+        (&mut task.0).await.unwrap_err();
+        let asked = timeout(Duration::from_secs(1), client.sync("/")).await;
+        assert!(!matches!(asked, Ok(Ok(()))), "another task has the connection");
+    }
+}

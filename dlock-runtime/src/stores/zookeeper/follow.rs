@@ -1,0 +1,143 @@
+//! Keeps a session's views of its queues current, and tells the driver whom they admit.
+
+use std::sync::Arc;
+
+use futures_util::FutureExt;
+use zookeeper_client::{Error, EventType};
+
+use super::{
+    layout::{Digest, Node},
+    queue::{Queue, Step},
+    session::Session,
+    wire::Wire,
+};
+use crate::store::{Task, Ticket};
+
+impl Session {
+    /// Changes the view of a key, if there is one. A view ends with the session's last claim in it.
+    pub(super) fn view<T>(&self, key: Digest, change: impl FnOnce(&mut Queue) -> T) -> Option<T> {
+        let mut state = self.state.lock();
+        let queue = state.queues.get_mut(&key)?;
+        let result = change(queue);
+        if !queue.has_mine() {
+            state.queues.remove(&key);
+        }
+        Some(result)
+    }
+
+    /// Reports what the view admits now, and brings it to rest in the background. After a failure
+    /// there, the driver's next poll tries again.
+    pub(super) fn stir(self: &Arc<Self>, wire: &Arc<Wire>, key: Digest) {
+        if self.report(wire, key) {
+            let (session, wire) = (self.clone(), wire.clone());
+            tokio::spawn(async move { session.settle(&wire, key).await });
+        }
+    }
+
+    /// Returns whether a claim still waits.
+    fn report(&self, wire: &Wire, key: Digest) -> bool {
+        let events = &self.shared.events;
+        let seen = self.view(key, |queue| {
+            let front = queue.take_news().then(|| queue.front(events.client(), wire.now()));
+            (front, queue.first_waiter().is_some())
+        });
+        let (front, waits) = seen.unwrap_or_default();
+        if let Some(front) = front {
+            events.front(&front);
+        }
+        waits
+    }
+
+    /// Asks the server until every claim of this session holds the key or is known to be blocked.
+    pub(super) async fn settle(
+        self: &Arc<Self>,
+        wire: &Arc<Wire>,
+        key: Digest,
+    ) -> Result<(), Error> {
+        while let Some(step) = self.view(key, |queue| queue.step(wire.now())).flatten() {
+            match step {
+                Step::List => {
+                    let zxid = wire.zxid();
+                    let names = wire.list_one(key.shard()).await?;
+                    self.merge(wire, key, &names, zxid).await?;
+                }
+                Step::Check(tickets, paths) => {
+                    let found = wire.read(&paths).await?;
+                    self.view(key, |queue| {
+                        for (ticket, found) in tickets.into_iter().zip(found) {
+                            match found {
+                                Some((node, _)) if queue.get(ticket).is_some() => {
+                                    queue.learn(node);
+                                }
+                                _ => queue.forget(ticket),
+                            }
+                        }
+                    });
+                }
+                Step::Expire(ticket, path) => {
+                    wire.delete(&path).await?;
+                    self.view(key, |queue| queue.forget(ticket));
+                }
+            }
+            self.report(wire, key);
+        }
+        // Watches on a connection that has been replaced would never fire.
+        if self.is_on(wire) {
+            self.view(key, |queue| {
+                for entry in queue.blockers().filter(|entry| entry.watch.is_none()) {
+                    entry.watch = Some(self.watch(wire, key, &entry.node));
+                }
+            });
+        }
+        Ok(())
+    }
+
+    /// Takes in the `names` of the key's shard, from a listing that reflects `zxid`.
+    pub(super) async fn merge(
+        &self,
+        wire: &Wire,
+        key: Digest,
+        names: &[String],
+        zxid: Ticket,
+    ) -> Result<(), Error> {
+        let listed =
+            self.view(key, |queue| (queue.generation, queue.listed(key.among(names), zxid)));
+        let Some((generation, unknown)) = listed else { return Ok(()) };
+        let nodes = wire.read_named(key.shard(), unknown.into_iter()).await?;
+        self.view(key, |queue| {
+            // A newer view lacks the claims that the old one knew.
+            if queue.generation == generation {
+                queue.completed(nodes, zxid);
+            }
+        });
+        Ok(())
+    }
+
+    fn watch(self: &Arc<Self>, wire: &Arc<Wire>, key: Digest, node: &Node) -> Task {
+        let (session, wire) = (Arc::downgrade(self), wire.clone());
+        let (ticket, path) = (node.claim.ticket, node.path.clone());
+        Task(tokio::spawn(async move {
+            let mut connection = wire.client.state_watcher();
+            let (gone, failed) = match wire.client.get_and_watch_data(&path).await {
+                Ok((_, _, watcher)) => {
+                    let deleted = watcher.changed().await.event_type == EventType::NodeDeleted;
+                    // After a break, a claim that was kept meanwhile is reported as deleted too.
+                    (deleted && connection.changed().now_or_never().is_none(), false)
+                }
+                Err(error) => (false, error != Error::NoNode),
+            };
+            let Some(session) = session.upgrade() else { return };
+            session.view(key, |queue| {
+                queue.stale = true;
+                if gone {
+                    queue.forget(ticket);
+                } else if let Some(entry) = queue.get(ticket) {
+                    entry.watch = None;
+                }
+            });
+            if !failed {
+                session.stir(&wire, key);
+            }
+        }))
+    }
+}

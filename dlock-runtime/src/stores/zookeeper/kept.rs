@@ -1,0 +1,61 @@
+//! Clears away claims that were kept for a `min_hold`, when no waiter comes along to do it.
+
+use std::{mem, sync::Arc, time::Duration};
+
+use futures_util::future::join_all;
+
+use super::{job::Job, layout::KEPT, session::Session, wire::Write};
+use crate::store::{Action, Moment};
+
+/// A sweep reads every kept node of its shard, so one for each `min_hold` would be quadratic.
+const BETWEEN_SWEEPS: Duration = Duration::from_secs(60);
+/// How long a node that is due waits for others to share its transaction.
+const GATHER: Duration = Duration::from_millis(20);
+/// The most in one transaction, which must fit `jute.maxbuffer`.
+const DELETES: usize = 256;
+
+impl Session {
+    /// Deletes a kept node when its time is up. For processes that ended sooner, it also clears
+    /// the shard of theirs now, or else keys that are never used again would pile up.
+    pub(super) fn clear_later(self: &Arc<Self>, job: &Job, path: String) {
+        let Action::Remove { keep: Some(keep) } = job.request.action else { return };
+        let (session, shard, id) = (Arc::downgrade(self), job.key.shard(), job.request.id);
+        tokio::spawn(async move {
+            session.upgrade()?.sweep(shard).await;
+            tokio::time::sleep(keep.saturating_add(keep / 100 + Duration::from_millis(2))).await;
+            let session = session.upgrade()?;
+            session.state.lock().claims.remove(&id);
+            session.clear([path]).await
+        });
+    }
+
+    /// Deletes kept nodes whose time is up, together with others that come due meanwhile.
+    async fn clear(&self, paths: impl IntoIterator<Item = String>) -> Option<()> {
+        self.state.lock().expired.extend(paths.into_iter().map(|path| Write::Delete { path }));
+        tokio::time::sleep(GATHER).await;
+        let expired = mem::take(&mut self.state.lock().expired);
+        let wire = self.wire().await.ok()?;
+        for deletes in expired.chunks(DELETES) {
+            let all: Vec<_> = deletes.iter().collect();
+            // A node that another has deleted fails them all.
+            if wire.write(&all, None).await.is_err() {
+                join_all(deletes.iter().map(|delete| wire.write(&[delete], None))).await;
+            }
+        }
+        Some(())
+    }
+
+    async fn sweep(&self, shard: usize) -> Option<()> {
+        let now = Moment::now();
+        match self.state.lock().sweeps.entry(shard).or_insert(now) {
+            due if *due <= now => *due = now + BETWEEN_SWEEPS,
+            _ => return None,
+        }
+        let wire = self.wire().await.ok()?;
+        let names = wire.list_one(shard).await.ok()?;
+        let kept = names.iter().map(String::as_str).filter(|name| name.ends_with(KEPT));
+        let nodes = wire.read_named(shard, kept).await.ok()?;
+        let now = wire.now();
+        self.clear(nodes.into_iter().filter(|node| node.expired(now)).map(|node| node.path)).await
+    }
+}

@@ -1,0 +1,321 @@
+//! One session, from its opening through any number of connections to its end.
+
+use std::{convert::Infallible, panic::AssertUnwindSafe, sync::Arc, time::Duration};
+
+use backon::{BackoffBuilder, ExponentialBuilder};
+use foldhash::HashMap;
+use futures_util::FutureExt;
+use humantime::format_duration;
+use parking_lot::Mutex;
+use tokio::{
+    sync::{Notify, watch},
+    time::sleep,
+};
+use zookeeper_client::{Acl, Error, SessionState};
+
+use super::{
+    dial::{Connection, Servers},
+    layout::{CLAIM_PATH_LEN, Digest},
+    namespace::{fault, prepare, unmask},
+    queue::Queue,
+    tenure::Tenure,
+    wire::{Wire, Write},
+};
+use crate::store::{ClaimId, Events, Moment, StoreError, Ticket, report};
+
+/// The end of a session is one transaction that names all its nodes. If that outgrows
+/// `jute.maxbuffer`, 1 MB by default, followers and restarts can't read the log.
+const PATH_BYTES: usize = 900_000;
+
+/// What all sessions of a store have in common.
+pub(super) struct Shared {
+    pub(super) name: String,
+    pub(super) servers: Servers,
+    pub(super) events: Events,
+    /// The server's `minSessionTimeout`, as last seen, if ever.
+    pub(super) shortest: Mutex<Option<Duration>>,
+}
+
+/// A claim that this session has been asked to append.
+pub(super) struct Own {
+    pub(super) key: Digest,
+    pub(super) place: Place,
+    /// Whether a write for it is under way.
+    pub(super) busy: bool,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Place {
+    Nowhere,
+    /// Its creation was sent and not answered.
+    Unknown,
+    At(Ticket),
+    /// It has been released, and stays for its `min_hold`.
+    Kept,
+}
+
+pub(super) struct State {
+    pub(super) claims: HashMap<ClaimId, Own>,
+    pub(super) queues: HashMap<Digest, Queue>,
+    pub(super) generations: u64,
+    pub(super) used: Moment,
+    /// Whether new claims should go to a new session.
+    pub(super) retired: bool,
+    /// When each shard may next be swept of kept nodes.
+    pub(super) sweeps: HashMap<usize, Moment>,
+    /// The deletions of kept nodes that have come due.
+    pub(super) expired: Vec<Write>,
+}
+
+#[derive(Clone)]
+enum Phase {
+    Connecting,
+    Up(Arc<Wire>),
+    /// Being resumed, after a failed attempt.
+    Down(StoreError),
+    Ended(StoreError),
+}
+
+/// A session whose timeout is the `ttl` of its claims.
+pub(super) struct Session {
+    pub(super) ttl: Duration,
+    pub(super) shared: Arc<Shared>,
+    pub(super) state: Mutex<State>,
+    /// Signalled when claims stop being busy.
+    pub(super) turn: Notify,
+    phase: watch::Sender<Phase>,
+}
+
+impl Session {
+    /// Connects in the background. Dropping the session leaves its claims to expire.
+    pub(super) fn start(shared: Arc<Shared>, ttl: Duration) -> Arc<Self> {
+        let state = Mutex::new(State {
+            claims: HashMap::default(),
+            queues: HashMap::default(),
+            generations: 0,
+            used: Moment::now(),
+            retired: false,
+            sweeps: HashMap::default(),
+            expired: Vec::new(),
+        });
+        let session = Arc::new(Self {
+            ttl,
+            shared,
+            state,
+            turn: Notify::new(),
+            phase: watch::Sender::new(Phase::Connecting),
+        });
+        tokio::spawn(session.clone().live());
+        session
+    }
+
+    /// The connection, once the attempt under way has ended.
+    pub(super) async fn wire(&self) -> Result<Arc<Wire>, StoreError> {
+        let mut phase = self.phase.subscribe();
+        loop {
+            match &*phase.borrow_and_update() {
+                Phase::Connecting => {}
+                Phase::Up(wire) => return Ok(wire.clone()),
+                Phase::Down(error) | Phase::Ended(error) => return Err(error.clone()),
+            }
+            let _never_closed = phase.changed().await;
+        }
+    }
+
+    pub(super) fn is_on(&self, wire: &Arc<Wire>) -> bool {
+        matches!(&*self.phase.borrow(), Phase::Up(current) if Arc::ptr_eq(current, wire))
+    }
+
+    pub(super) fn has_ended(&self) -> bool {
+        matches!(*self.phase.borrow(), Phase::Ended(_))
+    }
+
+    pub(super) fn has_room(&self) -> bool {
+        let state = self.state.lock();
+        let each = self.shared.servers.root.len() + CLAIM_PATH_LEN;
+        !state.retired && state.claims.len() < PATH_BYTES / each
+    }
+
+    /// Words a failure. After one that a fresh login or namespace might mend, the session retires.
+    pub(super) fn fault(&self, error: impl Into<Error>) -> StoreError {
+        let error = error.into();
+        self.state.lock().retired |= matches!(error, Error::NoAuth | Error::NoNode);
+        fault(error, &self.shared.servers.root)
+    }
+
+    async fn live(self: Arc<Self>) {
+        // After a panic too, the next claim must find the session ended, and start another.
+        let served = AssertUnwindSafe(self.serve()).catch_unwind().await;
+        let Err(error) = served.unwrap_or_else(|_| Err(broken()));
+        self.phase.send_replace(Phase::Ended(error));
+        let claims = {
+            let mut state = self.state.lock();
+            state.queues.clear();
+            std::mem::take(&mut state.claims)
+        };
+        for (id, _) in claims.iter().filter(|(_, own)| matches!(own.place, Place::At(_))) {
+            self.shared.events.lost(*id);
+        }
+    }
+
+    async fn serve(self: &Arc<Self>) -> Result<Infallible, StoreError> {
+        let mut connection = self.open().await?;
+        let root = &self.shared.servers.root;
+        let prepared =
+            connection.unless_broken(prepare(&connection.client, root, connection.logged_in));
+        let mut acl = match prepared.await.unwrap_or_else(|| Err(broken())) {
+            Ok(acl) => acl,
+            Err(error) => {
+                connection.close();
+                return Err(error);
+            }
+        };
+        loop {
+            let attached = connection.unless_broken(self.attach(&connection, &acl)).await;
+            match attached.unwrap_or(Err(Error::ConnectionLoss)) {
+                Ok(wire) => {
+                    if self.tend(&wire).await {
+                        connection.close();
+                        return Err(StoreError::unavailable("the ZooKeeper session was closed"));
+                    }
+                    acl = wire.acl.lock().clone();
+                }
+                // The new login can't remove the session's claims, so they are left to expire.
+                Err(error) if connection.client.state() == SessionState::SyncConnected => {
+                    return Err(fault(error, root));
+                }
+                Err(_) => {}
+            }
+            self.phase.send_replace(Phase::Connecting);
+            self.state.lock().queues.values_mut().for_each(Queue::unwatch);
+            connection = self.resume(connection).await?;
+        }
+    }
+
+    async fn open(&self) -> Result<Connection, StoreError> {
+        let Shared { servers, shortest, .. } = &*self.shared;
+        if Some(self.ttl) < *shortest.lock() {
+            self.check_bounds().await?;
+        }
+        let connection = servers.open(self.ttl).await?;
+        if connection.client.session_timeout() == self.ttl {
+            return Ok(connection);
+        }
+        connection.close();
+        self.check_bounds().await?;
+        Err(StoreError::config("ZooKeeper's servers disagree on their session timeout bounds"))
+    }
+
+    async fn check_bounds(&self) -> Result<(), StoreError> {
+        let [shortest, longest] = self.shared.servers.bounds().await?;
+        *self.shared.shortest.lock() = Some(shortest);
+        if (shortest..=longest).contains(&self.ttl) {
+            return Ok(());
+        }
+        let [ttl, shortest, longest] = [self.ttl, shortest, longest].map(format_duration);
+        Err(StoreError::permanent(format_args!(
+            "ZooKeeper would clamp a ttl of {ttl}; choose one from {shortest} to {longest}, or \
+             change the server's minSessionTimeout and maxSessionTimeout"
+        )))
+    }
+
+    /// Puts a new connection to use.
+    async fn attach(
+        self: &Arc<Self>,
+        connection: &Connection,
+        acl: &[Acl],
+    ) -> Result<Arc<Wire>, Error> {
+        let Shared { servers, shortest, events, .. } = &*self.shared;
+        let client = connection.client.clone();
+        // The configuration lists an ensemble's members, and is empty on a lone server.
+        let alone = client.get_config().await.is_ok_and(|(members, _)| members.is_empty());
+        // The shortest timeout is two ticks, so this is a tick: twice what the leader's pings need.
+        let tick = shortest.lock().unwrap_or(self.ttl) / 2;
+        let relay = if alone { Duration::ZERO } else { tick.min(self.ttl / 3) };
+        let tenure = Tenure::new(client.session_timeout().min(self.ttl), relay, connection.dialled);
+        let wire = Wire::new(client, servers.root.clone(), acl.to_vec(), tenure);
+        // Reads must not come from a follower that is behind the last connection's server.
+        wire.confirm().await?;
+        self.phase.send_replace(Phase::Up(wire.clone()));
+        let keys: Vec<_> = self.state.lock().queues.keys().copied().collect();
+        keys.iter().for_each(|key| self.stir(&wire, *key));
+        if !keys.is_empty() {
+            events.recheck();
+        }
+        Ok(wire)
+    }
+
+    /// Runs until the connection breaks, or returns `true` when the session should be closed.
+    async fn tend(self: &Arc<Self>, wire: &Wire) -> bool {
+        let mut state = wire.client.state_watcher();
+        let mut last_empty = Moment::now();
+        while state.state() == SessionState::SyncConnected {
+            let beat = async {
+                sleep((self.ttl / 16).min(Duration::from_secs(1))).await;
+                // Stands in for the crate's pings, whose times can't be known, and follows the ACL.
+                let sent = Moment::now();
+                let Ok((acl, _)) = wire.client.get_acl(&wire.root).await else { return };
+                wire.tenure.lock().touch(sent, Moment::now());
+                if let Ok(acl) = unmask(acl, &wire.root) {
+                    *wire.acl.lock() = acl;
+                }
+            };
+            tokio::select! {
+                _ = state.changed() => continue,
+                () = beat => {}
+            }
+            let now = Moment::now();
+            if !self.has_claims() {
+                last_empty = now;
+            }
+            // Every lease has ended, so whatever is left could not be removed.
+            let stuck = wire.tenure.lock().lease(now).is_zero() && now.since(last_empty) > self.ttl;
+            if stuck || self.is_unwanted() {
+                return true;
+            }
+        }
+        false
+    }
+
+    fn has_claims(&self) -> bool {
+        self.state.lock().claims.values().any(|own| own.place != Place::Kept)
+    }
+
+    fn is_unwanted(self: &Arc<Self>) -> bool {
+        let linger = (self.ttl * 2).clamp(Duration::from_secs(2), Duration::from_secs(60));
+        let idle = {
+            let state = self.state.lock();
+            state.retired || Moment::now().since(state.used) > linger
+        };
+        let users = Arc::strong_count(self) - 1;
+        (idle || users == 0) && !self.has_claims()
+    }
+
+    async fn resume(self: &Arc<Self>, old: Connection) -> Result<Connection, StoreError> {
+        let Shared { name, servers, .. } = &*self.shared;
+        let session = old.client.session().clone();
+        drop(old);
+        let longest = (self.ttl / 20).clamp(Duration::from_millis(20), Duration::from_millis(400));
+        let pauses = ExponentialBuilder::new().with_min_delay(Duration::from_millis(10));
+        let mut pauses = pauses.with_max_delay(longest).with_jitter().without_max_times().build();
+        while self.has_claims() && Arc::strong_count(self) > 1 {
+            match servers.resume(&session, self.ttl).await {
+                Ok(Some(connection)) => return Ok(connection),
+                Ok(None) => {
+                    let backend = name.clone();
+                    report(
+                        move || tracing::warn!(target: "dlock", backend, "the ZooKeeper session has expired"),
+                    );
+                    return Err(StoreError::unavailable("the ZooKeeper session has expired"));
+                }
+                Err(error) => drop(self.phase.send_replace(Phase::Down(error))),
+            }
+            sleep(pauses.next().unwrap_or(longest)).await;
+        }
+        Err(broken())
+    }
+}
+
+fn broken() -> StoreError {
+    StoreError::unavailable("the connection to ZooKeeper broke")
+}

@@ -1,3 +1,0 @@
--- Notes the time for `commit_row.sql`, unless the body has ended the transaction. No input.
-SELECT set_config('dlock.clock', {now}::text, true)::bigint
-WHERE current_setting('dlock.clock', true) <> ''

@@ -1,2 +1,0 @@
--- Fails if the transaction has failed, or the body has ended it. No input.
-SELECT {prefix}_intact()
