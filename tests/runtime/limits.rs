@@ -99,3 +99,14 @@ async fn max_hold_frees_a_grant_that_is_never_polled() {
     drop(rival);
     lock.wait(20 * SECOND).run(async |_| ()).await.unwrap();
 }
+
+#[tokio::test]
+async fn a_fixed_lease_that_is_not_collected_goes_back_and_its_call_queues_again() {
+    let (registry, memory) = connect().await;
+    let (lock, rival) = (Lock::new("k").registry(&registry).ttl(SECOND / 5), memory.hold("k"));
+    let mut parked = Box::pin(lock.clone().renew(false).wait(SECOND / 10).run(async |_| ()));
+    assert!(futures_util::FutureExt::now_or_never(&mut parked).is_none());
+    drop(rival);
+    lock.wait(20 * SECOND).run(async |_| ()).await.unwrap();
+    assert_eq!(parked.await, Ok(()));
+}

@@ -93,33 +93,33 @@ impl Call {
         Self { id, slots: smallvec![Slot::Empty; count], removals: 0, state }
     }
 
-    pub(super) fn start(&mut self, admission: Admission, lines: &mut Lines) -> Option<News> {
-        self.check_admission(admission, lines).or_else(|| self.ask(Duration::ZERO, lines))
+    pub(super) fn start(&mut self, admission: Admission, lines: &mut Lines) {
+        self.check_admission(admission, lines);
+        self.ask(Duration::ZERO, lines);
     }
 
-    pub(super) fn check_admission(&mut self, only: Admission, lines: &mut Lines) -> Option<News> {
-        let State::Taking(taking) = &self.state else { return None };
-        if only == Admission::All || only == Admission::Nested && taking.ask.nested {
-            return None;
+    pub(super) fn check_admission(&mut self, only: Admission, lines: &mut Lines) {
+        let State::Taking(taking) = &self.state else { return };
+        if only == Admission::Nobody || only == Admission::Nested && !taking.ask.nested {
+            let index = self.waiting().next().map_or(0, |(index, _)| index);
+            self.refuse(index, Refusal::ShuttingDown, lines);
         }
-        let index = self.waiting().next().map_or(0, |(index, _)| index);
-        self.refuse(index, Refusal::ShuttingDown, lines)
     }
 
-    pub(super) fn give_up(&mut self, lines: &mut Lines) -> Option<News> {
-        let State::Taking(taking) = &mut self.state else { return None };
+    pub(super) fn give_up(&mut self, lines: &mut Lines) {
+        let State::Taking(taking) = &mut self.state else { return };
         taking.gave_up = true;
-        let (index, obstacle) =
-            self.waiting().find_map(|(index, place)| Some((index, lines.obstacle(place)?)))?;
-        self.refuse(index, obstacle.refusal, lines)
+        let obstructed = self.waiting().find_map(|(index, at)| Some((index, lines.obstacle(at)?)));
+        if let Some((index, obstacle)) = obstructed {
+            self.refuse(index, obstacle.refusal, lines);
+        }
     }
 
-    pub(super) fn leave(&mut self, lines: &mut Lines) -> Option<News> {
+    pub(super) fn leave(&mut self, lines: &mut Lines) {
         if self.is_active() {
             self.give_back(0, lines);
             self.state = State::Leaving(None);
         }
-        None
     }
 
     /// Takes in what has happened to one of its keys.
@@ -138,7 +138,7 @@ impl Call {
                 taking.undecided -= 1;
                 None
             }
-            (Change::Refused(holder), State::Taking(taking)) => {
+            (Change::Taken(holder), State::Taking(taking)) => {
                 if taking.refused.as_ref().is_none_or(|(first, _)| index < *first) {
                     taking.refused = Some((index, holder));
                 }
@@ -148,7 +148,11 @@ impl Call {
             }
             (Change::Obstructed(Obstacle { refusal, lasts }), State::Taking(taking)) => {
                 let is_hopeless = taking.gave_up || taking.began + taking.ask.wait <= lasts;
-                if is_hopeless { self.refuse(index, refusal, lines) } else { Some(News::Stalled) }
+                if !is_hopeless {
+                    return Some(News::Stalled);
+                }
+                self.refuse(index, refusal, lines);
+                None
             }
             (Change::Lost(key, loss), state) => {
                 // A call that has yet to get all its keys must start over.
@@ -157,7 +161,7 @@ impl Call {
                 }
                 Some(News::Lost(Some(key), loss))
             }
-            (Change::Renewed(key, ok), _) => Some(News::Renewed(key, ok)),
+            (Change::Renewal(key, renewal), _) => Some(News::Renewal(key, renewal)),
             _ => None,
         }
     }
@@ -187,11 +191,15 @@ impl Call {
             self.advance(lines)
         } else if let Some(gave_back) = taking.gave_back {
             // Until the store has answered, its own claims may be in its way.
-            taking.gave_back.take_if(|_| self.removals == 0)?;
+            if self.removals > 0 {
+                return None;
+            }
+            taking.gave_back = None;
             // Rivals that keep in step would split the keys for ever.
             let longest = now.since(gave_back) * 4 * taking.splits;
             taking.splits += u32::from(!waits);
-            self.ask(longest.mul_f64(lines.claims.cx.random.f64()), lines)
+            self.ask(longest.mul_f64(lines.claims.cx.random.f64()), lines);
+            None
         } else if window.end == count && (waits || window.start == 0) {
             let tokens = std::mem::take(&mut taking.tokens);
             self.state = State::Holding;
@@ -199,7 +207,8 @@ impl Call {
         } else {
             let doubled = window.end..count.min(window.end + 2 * window.len());
             taking.window = if waits { doubled } else { 0..count };
-            self.ask(Duration::ZERO, lines)
+            self.ask(Duration::ZERO, lines);
+            None
         }
     }
 
@@ -228,30 +237,28 @@ impl Call {
     }
 
     /// Asks for the keys in its window that it lacks, after `pause`.
-    fn ask(&mut self, pause: Duration, lines: &mut Lines) -> Option<News> {
-        let State::Taking(taking) = &mut self.state else { return None };
+    fn ask(&mut self, pause: Duration, lines: &mut Lines) {
+        let State::Taking(taking) = &mut self.state else { return };
         let Taking { ask, window, undecided, .. } = &mut **taking;
         let terms = Terms { queue: ask.terms.queue && window.len() == 1, ..ask.terms };
         for index in window.clone() {
             if let Slot::Empty = self.slots[index] {
-                let (key, shared) = (&ask.keys[index], terms.queue && ask.hand_off);
-                let place = lines.join(self.id, index, key, terms, shared, pause);
+                let (key, is_open) = (&ask.keys[index], terms.queue && ask.hand_off);
+                let place = lines.join(self.id, index, key, terms, is_open, pause);
                 self.slots[index] = Slot::Waiting(place);
                 *undecided += 1;
             }
         }
-        None
     }
 
     /// Ends the call. If a key is busy the store is answering, so the caller hears only once the
     /// other keys are free again.
-    fn refuse(&mut self, index: usize, refusal: Refusal, lines: &mut Lines) -> Option<News> {
+    fn refuse(&mut self, index: usize, refusal: Refusal, lines: &mut Lines) {
         self.give_back(0, lines);
         if !matches!(refusal, Refusal::Busy(_)) {
             self.removals = 0;
         }
         self.state = State::Leaving(Some(Box::new((index, refusal))));
-        None
     }
 
     fn give_back(&mut self, first: usize, lines: &mut Lines) {

@@ -69,6 +69,16 @@ pub(crate) enum Retry {
     Failed(u8),
     /// It has had no answer for this long.
     Unanswered(Duration),
+    /// The same, and it is still in the backlog where it was put for that.
+    Unsent(Duration),
+}
+
+/// How far a renewal has come.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Renewal {
+    Due,
+    Failed,
+    Succeeded,
 }
 
 /// What the layer above is told.
@@ -93,7 +103,7 @@ pub(super) enum Fate {
     /// Its request is taking too long, for this reason.
     Slow(StoreError),
     Granted,
-    Renewed(bool),
+    Renewal(Renewal),
     Lost(Loss),
 }
 
@@ -119,6 +129,8 @@ enum State {
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Progress {
     Due,
+    /// Due again, after it went unanswered.
+    Overdue,
     Sent,
     Answered,
 }
@@ -146,7 +158,7 @@ pub(super) struct Claim {
     /// When to send its next request.
     next: Moment,
     /// When a request that could extend it was last sent. `None` if the store can't have it.
-    extended: Option<Moment>,
+    last_extension: Option<Moment>,
     /// Whether an append is in flight, which a removal should not overtake.
     is_appending: bool,
     /// Whether a request went unanswered that may yet put it back after its removal.
@@ -179,7 +191,7 @@ impl Claim {
             progress: Progress::Answered,
             failures: 0,
             next: cx.now + pause,
-            extended: None,
+            last_extension: None,
             is_appending: false,
             may_return: false,
         }
@@ -193,7 +205,9 @@ impl Claim {
             State::Removing { .. } if self.is_alone && self.keep.is_none() => Class::LoneRemoval,
             _ => Class::Ordinary,
         };
-        (self.progress, self.next) = (Progress::Due, cx.now + self.patience());
+        let is_overdue = matches!(retry, Retry::Unanswered(_) | Retry::Unsent(_));
+        self.progress = if is_overdue { Progress::Overdue } else { Progress::Due };
+        self.next = cx.now + self.repeat_after();
         cx.due.push_back(Due { claim: self.serial, key: self.key.clone(), class, retry });
     }
 
@@ -204,12 +218,19 @@ impl Claim {
         }
     }
 
+    /// Sends its append, if it is pausing before that.
+    pub(super) fn end_pause(&mut self, cx: &mut Context) {
+        if self.last_extension.is_none() {
+            self.hurry(cx);
+        }
+    }
+
     /// The request that its state calls for, if one is due. It counts as sent.
     pub(super) fn request(&mut self, cx: &mut Context) -> Option<Request> {
         let Terms { owner, mode, ttl, queue, .. } = self.terms;
         let (ticket, lease) = (self.ticket, lease::for_waiter(self.terms));
         let action = match self.state {
-            _ if self.progress != Progress::Due => return None,
+            _ if !matches!(self.progress, Progress::Due | Progress::Overdue) => return None,
             State::Lost | State::Gone => return None,
             // A reader or permit that tries once may be admitted behind others.
             State::Appending { .. } => {
@@ -226,7 +247,7 @@ impl Claim {
         let appends = matches!(action, Action::Append { .. });
         self.may_return |= mem::replace(&mut self.is_appending, appends);
         if !matches!(action, Action::Remove { .. }) {
-            self.extended = Some(cx.now);
+            self.last_extension = Some(cx.now);
         }
         let (key, id) =
             (self.key.clone(), ClaimId { client: cx.settings.client, serial: self.serial });
@@ -260,7 +281,11 @@ impl Claim {
                 return None;
             }
             (State::Held, Action::Renew { .. }) => {
-                self.tell(Fate::Renewed(matches!(answer, Answer::Live(_))), cx);
+                let is_live = matches!(answer, Answer::Live(_));
+                self.tell(
+                    Fate::Renewal(if is_live { Renewal::Succeeded } else { Renewal::Failed }),
+                    cx,
+                );
             }
             (State::Removing { .. } | State::Confirming, _) => {
                 self.answered_while_removing(action, &answer, cx);
@@ -335,7 +360,7 @@ impl Claim {
         if self.is_leaving() {
             return false;
         }
-        if self.extended.is_none() {
+        if self.last_extension.is_none() {
             self.state = State::Gone;
             return false;
         }
@@ -367,6 +392,10 @@ impl Claim {
             // Some stores would keep it for as long as this process lives.
             State::Lost => _ = self.remove(None, true, cx),
             State::Confirming if self.has_surely_expired(cx) => self.state = State::Gone,
+            State::Held => {
+                self.tell(Fate::Renewal(Renewal::Due), cx);
+                self.send(self.retry(), cx);
+            }
             _ => self.send(self.retry(), cx),
         }
     }
@@ -386,7 +415,7 @@ impl Claim {
     /// Notes that a request may reach the store after all that follow it.
     pub(super) fn doubt(&mut self, now: Moment) {
         self.may_return = true;
-        self.extended.get_or_insert(now);
+        self.last_extension.get_or_insert(now);
     }
 
     /// Lets its holder's commit remove it, if a removal is all that its release would be.
@@ -452,19 +481,24 @@ impl Claim {
         let Some(slack) = cx.settings.expiry_slack.filter(|_| self.failures > 0) else {
             return false;
         };
-        let expiry = self.extended.map(|sent| sent + self.terms.ttl + slack);
+        let expiry = self.last_extension.map(|sent| sent + self.terms.ttl + slack);
         Some(cx.now) >= expiry.max(self.keep)
     }
 
-    fn patience(&self) -> Duration {
-        if let State::Waiting | State::Held = self.state { self.lease.patience() } else { REPEAT }
+    fn repeat_after(&self) -> Duration {
+        if let State::Waiting | State::Held = self.state {
+            self.lease.repeat_after()
+        } else {
+            REPEAT
+        }
     }
 
     fn retry(&self) -> Retry {
         match (self.progress, self.failures) {
             (Progress::Answered, 0) => Retry::No,
             (Progress::Answered, failures) => Retry::Failed(failures),
-            _ => Retry::Unanswered(self.patience()),
+            (Progress::Overdue, _) => Retry::Unsent(self.repeat_after()),
+            _ => Retry::Unanswered(self.repeat_after()),
         }
     }
 }
@@ -512,7 +546,7 @@ impl Claim {
 
     fn declined(&mut self, holder: Option<Owner>, cx: &mut Context) {
         if let State::Appending { .. } = self.state {
-            self.extended = self.extended.filter(|_| self.may_return);
+            self.last_extension = self.last_extension.filter(|_| self.may_return);
             self.tell(Fate::Declined(holder), cx);
         }
     }
@@ -560,7 +594,7 @@ impl Claim {
 
     fn back_off(&mut self, cx: &mut Context) {
         self.failures = self.failures.saturating_add(1);
-        self.next = cx.now + cx.back_off(self.failures).min(self.patience());
+        self.next = cx.now + cx.back_off(self.failures).min(self.repeat_after());
     }
 
     fn tell(&self, fate: Fate, cx: &mut Context) {

@@ -142,7 +142,7 @@ impl Claims {
             Event::Retry(key) => {
                 let of_key = (key.clone(), 0)..=(key.clone(), Serial::MAX);
                 for (_, serial) in self.paused.extract_if(of_key, |_| true).collect::<Vec<_>>() {
-                    self.change(serial, Claim::hurry);
+                    self.change(serial, Claim::end_pause);
                 }
             }
             Event::Lost(id) if id.client == client => {

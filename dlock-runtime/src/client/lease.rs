@@ -75,7 +75,7 @@ impl Lease {
     }
 
     /// How long to give a request that would extend it, so that several tries fit in.
-    pub(super) fn patience(&self) -> Duration {
+    pub(super) fn repeat_after(&self) -> Duration {
         (self.length / 8).min(REPEAT)
     }
 }

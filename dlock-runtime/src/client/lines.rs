@@ -10,8 +10,8 @@ use foldhash::fast::FixedState;
 use slab::Slab;
 
 use super::{
-    CallId, Claims, Map, Refusal, Serial, Settings, Terms,
-    claim::{Claim, Fate, Notice},
+    CallId, Claims, Map, Refusal, SPARE, Serial, Settings, Terms,
+    claim::{Claim, Fate, Notice, Renewal},
     shrink,
 };
 use crate::{
@@ -47,10 +47,10 @@ pub(super) enum Change {
         claim: Serial,
         token: u64,
     },
-    /// It is taken, and the claim may not queue.
-    Refused(Option<Owner>),
+    /// It is taken by this holder, and the claim may not queue.
+    Taken(Option<Owner>),
     Obstructed(Obstacle),
-    Renewed(Key, bool),
+    Renewal(Key, Renewal),
     Lost(Key, Loss),
 }
 
@@ -66,7 +66,7 @@ pub(super) struct Lines {
     pub(super) claims: Claims,
     lines: Slab<Line>,
     /// The lines that later calls may join.
-    shared: Map<Name, usize>,
+    open: Map<Name, usize>,
     last_number: u64,
     updates: VecDeque<(CallId, Update)>,
 }
@@ -84,7 +84,7 @@ struct Line {
     /// In order of their numbers.
     waiting: VecDeque<Member>,
     obstacle: Option<Box<Obstacle>>,
-    is_shared: bool,
+    is_open: bool,
     /// The end of the claim's turn, and how often it has been passed on.
     turn_ends: Moment,
     passes: u16,
@@ -105,7 +105,7 @@ impl Lines {
         Self {
             claims: Claims::new(settings, now),
             lines: Slab::new(),
-            shared: Map::with_hasher(FixedState::with_seed(settings.client)),
+            open: Map::with_hasher(FixedState::with_seed(settings.client)),
             last_number: 0,
             updates: VecDeque::new(),
         }
@@ -118,19 +118,18 @@ impl Lines {
         index: usize,
         key: &Key,
         terms: Terms,
-        is_shared: bool,
+        is_open: bool,
         pause: Duration,
     ) -> Place {
         let new = self.lines.vacant_key();
-        let line =
-            if is_shared { *self.shared.entry(name(key, terms)).or_insert(new) } else { new };
+        let line = if is_open { *self.open.entry(name(key, terms)).or_insert(new) } else { new };
         if line == new {
             self.lines.insert(Line {
                 claim: self.claims.add(key.clone(), terms, line, pause),
                 holder: None,
                 waiting: VecDeque::with_capacity(1),
                 obstacle: None,
-                is_shared,
+                is_open,
                 turn_ends: Moment(0),
                 passes: 0,
                 refusals: 0,
@@ -193,7 +192,7 @@ impl Lines {
         let Some(line) = self.lines.get(place.line).filter(is_alone) else { return false };
         let is_sealed = self.claims.change(line.claim, |claim, _| claim.seal()) == Some(true);
         if is_sealed {
-            self.unshare(place.line);
+            self.close(place.line);
         }
         is_sealed
     }
@@ -222,13 +221,14 @@ impl Lines {
         match fate {
             Fate::Granted => {
                 (line.turn_ends, line.passes, line.refusals) = (now + TURN, 0, 0);
+                line.obstacle = None;
                 self.hand_over(id);
                 if !self.lines[id].waiting.is_empty() {
                     self.obstruct(id, Obstacle::busy(Some(terms.owner.clone())));
                 }
             }
             Fate::Behind(holder) | Fate::Declined(holder) if !terms.queue => {
-                self.tell_waiting(id, &Change::Refused(holder));
+                self.tell_waiting(id, &Change::Taken(holder));
             }
             Fate::Behind(holder) => self.obstruct(id, Obstacle::busy(holder)),
             // The next try has a new id, so that nothing left of this one can be taken for it.
@@ -249,7 +249,7 @@ impl Lines {
                 };
                 self.obstruct(id, Obstacle { refusal: Refusal::Store(error), lasts });
             }
-            Fate::Renewed(ok) => tell_holder(Change::Renewed(key.clone(), ok)),
+            Fate::Renewal(renewal) => tell_holder(Change::Renewal(key.clone(), renewal)),
             // A body may still be running under the claim, so that stays until its call leaves.
             Fate::Lost(loss) if holder.is_some() => {
                 tell_holder(Change::Lost(key.clone(), loss));
@@ -305,19 +305,23 @@ impl Lines {
                 line.claim = self.claims.add(key.clone(), terms, id, pause);
             }
             _ => {
-                self.unshare(id);
+                self.close(id);
                 self.lines.remove(id);
+                if self.lines.is_empty() && self.lines.capacity() > SPARE {
+                    self.lines.shrink_to_fit();
+                    self.updates.shrink_to_fit();
+                }
             }
         }
     }
 
-    fn unshare(&mut self, id: usize) {
+    fn close(&mut self, id: usize) {
         let line = &mut self.lines[id];
-        if std::mem::take(&mut line.is_shared)
+        if std::mem::take(&mut line.is_open)
             && let Some(claim) = self.claims.get(line.claim)
         {
-            self.shared.remove(&name(&claim.key, claim.terms));
-            shrink(&mut self.shared);
+            self.open.remove(&name(&claim.key, claim.terms));
+            shrink(&mut self.open);
         }
     }
 

@@ -6,11 +6,11 @@
 //!
 //! It has three layers. Each owns the one below, and hears from it through a queue.
 //!
-//! | Layer | Knows | Does not know |
+//! | Layer | Knows | Reports |
 //! |---|---|---|
-//! | [`Client`], of [`Call`]s | Which keys a call asks for next, and when it gives up | Who else waits |
-//! | [`Lines`] | Which calls wait behind one claim, and whose turn it is | Requests and timers |
-//! | [`Claims`], of [`claim::Claim`]s | What to ask the store and when, and how long a lease lasts | Calls |
+//! | [`Client`], of [`Call`]s | Which keys a call asks for next, and when it gives up | [`News`] of a call |
+//! | [`Lines`] | Which calls wait behind one claim, and whose turn it is | A [`lines::Change`] to one key of a call |
+//! | [`Claims`], of [`claim::Claim`]s | What to ask the store and when, and how long a lease lasts | The [`claim::Fate`] of a claim |
 
 mod call;
 mod claim;
@@ -21,7 +21,7 @@ mod lines;
 mod simulation;
 
 use std::{
-    collections::{HashMap, VecDeque},
+    collections::{BTreeSet, HashMap, VecDeque},
     hash::{BuildHasher, Hash},
     time::Duration,
 };
@@ -31,7 +31,7 @@ use smallvec::SmallVec;
 
 pub(crate) use self::{
     call::Ask,
-    claim::{Class, Due, Retry, Serial, Terms},
+    claim::{Class, Due, Renewal, Retry, Serial, Terms},
     claims::{Claims, Settings},
 };
 use self::{call::Call, lines::Lines};
@@ -55,8 +55,8 @@ pub(crate) enum News {
     Granted { tokens: SmallVec<[u64; 1]>, until: Moment },
     /// It will not get the key at this index. The call is over.
     Refused(Box<(usize, Refusal)>),
-    /// A renewal of this key was answered, well or not.
-    Renewed(Key, bool),
+    /// The lease on this key is being renewed.
+    Renewal(Key, Renewal),
     /// It can't rely on this key any more, or on any.
     Lost(Option<Key>, Loss),
     /// The store has answered, or failed to, for all that it gave back. The call is over.
@@ -150,7 +150,8 @@ impl Client {
     /// those that hold keys lose them.
     pub(crate) fn admit_only(&mut self, admission: Admission) {
         self.admission = self.admission.max(admission);
-        for id in self.calls.keys().copied().collect::<Vec<_>>() {
+        // Oldest first, since it is cheap to leave a line at its front.
+        for id in self.calls.keys().copied().collect::<BTreeSet<_>>() {
             self.change(id, |call, lines| call.check_admission(admission, lines));
             if admission == Admission::Nobody {
                 self.forfeit(id, Loss::Shutdown);
@@ -167,24 +168,25 @@ impl Client {
     pub(crate) fn next_news(&mut self) -> Option<(CallId, News)> {
         while self.news.is_empty() {
             let (id, update) = self.lines.next_update()?;
-            self.change(id, |call, lines| call.update(update, lines));
+            let mut news = None;
+            self.change(id, |call, lines| news = call.update(update, lines));
+            news.into_iter().for_each(|news| self.news.push_front((id, news)));
         }
         self.news.pop_front()
     }
 
     /// Changes a call, takes it as far as it can go, and drops it if it is over.
-    fn change(&mut self, id: CallId, change: impl FnOnce(&mut Call, &mut Lines) -> Option<News>) {
+    fn change(&mut self, id: CallId, change: impl FnOnce(&mut Call, &mut Lines)) {
         let Some(call) = self.calls.get_mut(&id) else { return };
         let was_active = call.is_active();
-        let news = [change(call, &mut self.lines), call.advance(&mut self.lines)];
+        change(call, &mut self.lines);
+        let news = call.advance(&mut self.lines);
         self.active -= usize::from(was_active && !call.is_active());
-        for news in news.into_iter().flatten() {
-            if matches!(news, News::Refused(_) | News::Left) {
-                self.calls.remove(&id);
-                shrink(&mut self.calls);
-            }
-            self.news.push_back((id, news));
+        if let Some(News::Refused(_) | News::Left) = news {
+            self.calls.remove(&id);
+            shrink(&mut self.calls);
         }
+        self.news.extend(news.map(|news| (id, news)));
     }
 }
 
@@ -205,9 +207,12 @@ impl Client {
     }
 }
 
+/// How much unused room a collection may keep.
+const SPARE: usize = 4096;
+
 /// Frees what a burst of calls has left allocated.
 pub(crate) fn shrink<K: Eq + Hash, V, S: BuildHasher>(map: &mut HashMap<K, V, S>) {
-    if map.capacity() > 4096.max(map.len() * 16) {
+    if map.capacity() > SPARE.max(map.len() * 16) {
         map.shrink_to_fit();
     }
 }

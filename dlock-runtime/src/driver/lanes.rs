@@ -84,9 +84,13 @@ impl Lanes {
         let new = || Lane { route: route.clone(), last_batch: now, ..Lane::default() };
         let lane = self.lanes.entry(id).or_insert_with(new);
         let is_mixed = due.class == Class::LoneRemoval && !self.profile.removals_apart;
-        lane.backlog.push(due.claim, if is_mixed { Class::Ordinary } else { due.class });
-        let is_stuck =
-            matches!(due.retry, Retry::Unanswered(span) if now > lane.last_batch + span / 2);
+        if !matches!(due.retry, Retry::Unsent(_)) {
+            lane.backlog.push(due.claim, if is_mixed { Class::Ordinary } else { due.class });
+        }
+        let is_stuck = match due.retry {
+            Retry::Unanswered(span) | Retry::Unsent(span) => now > lane.last_batch + span / 2,
+            _ => false,
+        };
         self.summon(id, if is_stuck { MOST_WORKERS } else { 1 });
     }
 

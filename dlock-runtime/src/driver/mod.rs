@@ -1,7 +1,7 @@
 //! Runs a backend's [`Client`] against its store, in real time.
 //!
 //! The client sits behind one mutex. Every event goes through [`Driver::step`], which gives the
-//! client the time, passes its news to each [`Call`], and puts the claims that have a request due
+//! client the time, passes its news to each [`Caller`], and puts the claims that have a request due
 //! into [lanes]. Nothing is awaited there, so cancelling a caller can't tear a request.
 //! [Workers](worker) take batches from the lanes to the store, and bring back the answers.
 //!
@@ -10,7 +10,7 @@
 //! on the caller's runtime making progress.
 
 mod backlog;
-mod call;
+mod caller;
 mod deadline;
 mod flush;
 mod lanes;
@@ -31,12 +31,12 @@ use tokio::{runtime::Handle, sync::Notify, time::timeout};
 
 use self::lanes::{Lanes, Route};
 pub(crate) use self::{
-    call::{Call, Stage},
+    caller::{Caller, Stage},
     deadline::{Deadline, Ending, Limits},
 };
 use crate::{
     background::{self, Task, is_background, process, report, shielded, supervise},
-    client::{self, Ask, CallId, Client, News, REPEAT, Settings},
+    client::{self, Ask, CallId, Client, News, REPEAT, Renewal, Settings},
     site::{Measure, Site},
     store::{Connect, Events, Moment, Placement, Profile, Setup, Store, StoreError},
 };
@@ -66,7 +66,7 @@ pub(crate) struct Driver {
 struct State {
     client: Client,
     /// The callers' side of each of the client's calls.
-    calls: HashMap<CallId, Arc<Call>>,
+    calls: HashMap<CallId, Arc<Caller>>,
     lanes: Lanes,
     /// When the timer task will next wake by itself.
     alarm: Moment,
@@ -134,9 +134,9 @@ impl Driver {
         ask: Ask,
         site: &'static Site,
         is_leader: bool,
-    ) -> Arc<Call> {
+    ) -> Arc<Caller> {
         let id = self.last_call.fetch_add(1, Relaxed);
-        let call = Arc::new(Call::new(id, site, ask.terms.ttl, is_leader));
+        let call = Arc::new(Caller::new(id, site, ask.terms.ttl, is_leader));
         self.step(&self.callers_route(), |state| {
             state.calls.insert(id, Arc::clone(&call));
             state.client.ask(id, ask);
@@ -149,7 +149,8 @@ impl Driver {
         self.step(&Route::BACKGROUND, |state| event(&mut state.client))
     }
 
-    /// As [`with`](Self::with), for a caller that keeps its runtime going until it has the answer.
+    /// As [`with`](Self::with), but requests go from the caller's runtime, which it must keep going
+    /// until it has the answer.
     pub(crate) fn awaiting(self: &Arc<Self>, event: impl FnOnce(&mut Client)) {
         self.step(&self.callers_route(), |state| event(&mut state.client));
     }
@@ -198,16 +199,18 @@ impl Driver {
         state.client.claims().set_time(now);
         let result = event(state);
 
-        let (mut told, mut renewals) = (SmallVec::<[Arc<Call>; 4]>::new(), Vec::new());
+        let (mut told, mut renewals) = (SmallVec::<[Arc<Caller>; 4]>::new(), Vec::new());
         while let Some((id, news)) = state.client.next_news() {
             let is_last = matches!(news, News::Refused(_) | News::Left);
             let call =
                 if is_last { state.calls.remove(&id) } else { state.calls.get(&id).cloned() };
             let Some(call) = call else { continue };
-            if let (News::Renewed(_, ok), true) = (&news, cfg!(feature = "metrics")) {
-                renewals.push((call.site, Measure::Renewed(*ok)));
+            if let News::Renewal(_, renewal @ (Renewal::Failed | Renewal::Succeeded)) = news
+                && cfg!(feature = "metrics")
+            {
+                renewals.push((call.site, Measure::Renewed(renewal == Renewal::Succeeded)));
             }
-            call.hear(news, &mut state.client, &self.name);
+            call.tell(news, &mut state.client, &self.name);
             told.push(call);
         }
         client::shrink(&mut state.calls);

@@ -15,7 +15,7 @@ use super::{
     watch::{Role, Watched, watch},
 };
 use crate::{
-    driver::Call,
+    driver::Caller,
     error::LockError,
     site::{Measure, Outcome},
     store::Moment,
@@ -115,7 +115,7 @@ impl Guard {
         }
         Hold::end(hold, true);
         self.record(verdict.map_or_else(Outcome::of, |_| Outcome::Released));
-        OptionFuture::from(call.map(Call::left))
+        OptionFuture::from(call.map(Caller::left))
     }
 
     /// Whether `other` is the only handle to the lease besides this guard's, so that nothing else

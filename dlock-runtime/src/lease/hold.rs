@@ -26,7 +26,7 @@ use super::{
 use crate::{
     background::{process, shielded},
     client::Client,
-    driver::{Call, Ending},
+    driver::{Caller, Ending},
     error::{LockError, Loss, Subject, error},
     registry::Backend,
     site::Site,
@@ -46,7 +46,7 @@ pub(crate) struct Hold {
     /// One per key, in order.
     pub(crate) parts: SmallVec<[Part; 1]>,
     /// Its claims and its deadline. `None` if it has re-entered every key and has no limits.
-    pub(crate) call: Option<Arc<Call>>,
+    pub(crate) call: Option<Arc<Caller>>,
     /// The innermost hold around this call.
     pub(crate) parent: Option<triomphe::Arc<Hold>>,
     /// The depths of the holds that its re-entered keys come from.
@@ -253,7 +253,7 @@ impl Hold {
 
     /// Its call, unless that belongs to the process that this one was forked from.
     #[inline]
-    pub(crate) fn call(&self) -> Option<&Arc<Call>> {
+    pub(crate) fn call(&self) -> Option<&Arc<Caller>> {
         self.call.as_ref().filter(|_| !process::is_fork())
     }
 

@@ -175,7 +175,7 @@ impl Transaction {
         let mut started = self.started.take().expect("an attempt has begun");
         let (open, lease) = (&mut started.open, started.guard.lease());
         self.lock.has_run = true;
-        let patience = lease.0.backend.driver().timeout;
+        let answer_limit = lease.0.backend.driver().timeout;
         let mut release_by = None;
         let conflict =
             |why: &str| Verdict::Error(error!(lease.0.subject(0), Conflict, reason: why));
@@ -193,8 +193,8 @@ impl Transaction {
             },
             Some(Ok(false)) => {
                 let optimistic = self.may_retry() || open.unclaimed_since().is_some();
-                release_by = Some(Instant::now() + patience);
-                match timeout(patience, open.roll_back_and_blame(took)).await {
+                release_by = Some(Instant::now() + answer_limit);
+                match timeout(answer_limit, open.roll_back_and_blame(took)).await {
                     Ok(Ok(Blame::Ended)) => Verdict::Error(ended(lease)),
                     Ok(Ok(Blame::Rival)) if optimistic => {
                         conflict("the body failed while another writer was at work")

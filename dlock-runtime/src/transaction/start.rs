@@ -47,12 +47,12 @@ pub(super) async fn start(
     let (began, wait) = (Instant::now(), lock.patience(purpose));
     let mut waiting = Patience::new(wait);
     waiting.left();
-    let patience = backend.driver().timeout;
-    let (mut lock, mut failures) = (Cow::Borrowed(lock), 0);
+    let answer_limit = backend.driver().timeout;
+    let (original, mut lock, mut failures) = (lock, Cow::Borrowed(lock), 0);
     loop {
         let guard = lock.take(purpose).await.map_err(|error| after(wait, error))?;
         let hold = &guard.lease().0;
-        let limit = waiting.left().max(patience);
+        let limit = waiting.left().max(answer_limit);
         let begun = before_body(&guard, begin(shared, hold, purpose, lock.ttl, limit)).await;
         let error = match begun {
             Ok(Ok(Some(open))) => return Ok(Started { open, guard }),
@@ -65,7 +65,8 @@ pub(super) async fn start(
             Err(lost) if hold.check_sources().is_err() => lost,
             // The call was not polled, so its keys went back and its wait starts over.
             Err(LockError::Lost { reason: Loss::Released, .. }) => {
-                waiting = Patience::new(wait);
+                (lock, waiting) = (Cow::Borrowed(original), Patience::new(wait));
+                waiting.left();
                 continue;
             }
             Err(lost) => {
@@ -76,7 +77,7 @@ pub(super) async fn start(
         guard.finish(Err(&error)).await;
         failures += 1;
         // Even without a `wait`, one more try is due: a pooled connection may have died while idle.
-        let second_try = failures == 1 && began.elapsed() < patience;
+        let second_try = failures == 1 && began.elapsed() < answer_limit;
         let lasting = matches!(error, LockError::Config { .. }) || waiting.left().is_zero();
         if error.body_ran() || lasting && !second_try {
             return Err(error);

@@ -25,7 +25,7 @@ async fn a_lost_reply_is_commit_unknown_and_is_not_run_again<C: Sql>(db: &Db<C>)
     let body = async |tx: &mut C, _| {
         runs.set(runs.get() + 1);
         db.add(tx, 0, 1).await?;
-        relay.lose_reply_to(if C::DATABASE == "MySQL" { "@dlock_check" } else { "); COMMIT;" });
+        relay.lose_reply_to(if C::DATABASE == "MySQL" { "@dlock_check" } else { ");\nCOMMIT;" });
         Ok(())
     };
     fails!(client.lock(0).row(body).await, CommitUnknown { .. });

@@ -108,7 +108,7 @@ impl Checker {
                 call.state = State::Running(tokens.to_vec(), *until);
                 return self.granted(id, tokens, now);
             }
-            News::Renewed(..) => "renewal",
+            News::Renewal(..) => "renewal",
             News::Lost(_, loss) => {
                 call.state = State::Ending;
                 match loss {

@@ -13,7 +13,7 @@ use super::{
     world::{Scene, Step, Weather, millis},
 };
 use crate::{
-    client::{Admission, Ask, CallId, Client, News, Serial, Settings, Terms},
+    client::{Admission, Ask, CallId, Client, News, Retry, Serial, Settings, Terms},
     error::Loss,
     store::{Answer, Event, Front, Key, Mode, Moment, Owner, Request, StoreError, Trust},
 };
@@ -113,8 +113,9 @@ impl Process {
         }
 
         let was_idle = self.due.is_empty();
+        let due = std::iter::from_fn(|| self.client.claims().next_due());
         self.due
-            .extend(std::iter::from_fn(|| self.client.claims().next_due()).map(|due| due.claim));
+            .extend(due.filter(|due| !matches!(due.retry, Retry::Unsent(_))).map(|due| due.claim));
         if was_idle && !self.due.is_empty() {
             self.plan(scene.up_to(millis(1)), Happening::LinkFree, scene);
         }
@@ -253,7 +254,7 @@ impl Process {
                 let longest = scene.rng.choice([1, 1, 100]).unwrap();
                 self.plan(millis(1) + scene.up_to(millis(longest)), Happening::StartCall, scene);
             }
-            News::Lost(..) | News::Renewed(..) => {}
+            News::Lost(..) | News::Renewal(..) => {}
         }
     }
 

@@ -16,7 +16,7 @@ use tracing::warn;
 use super::{Deadline, Ending};
 use crate::{
     background::report,
-    client::{CallId, Client, News, Refusal},
+    client::{CallId, Client, News, Refusal, Renewal},
     error::Loss,
     site::Site,
     store::{Key, Moment},
@@ -25,7 +25,7 @@ use crate::{
 /// A hold of this many times its `ttl` is logged.
 const LONG_HOLD: u32 = 10;
 
-pub(crate) struct Call {
+pub(crate) struct Caller {
     pub(crate) id: CallId,
     pub(crate) deadline: Deadline,
     pub(super) site: &'static Site,
@@ -54,11 +54,11 @@ struct Progress {
     stage: Stage,
     /// When the caller was woken, if it has not been polled since.
     prompted: Moment,
-    /// When its hold is long enough to warn of. Never for a leader, or twice.
+    /// When its hold is long enough to warn of. Set at its grant, unless it is never.
     long_hold: Moment,
 }
 
-impl Call {
+impl Caller {
     pub(super) fn new(id: CallId, site: &'static Site, ttl: Duration, is_leader: bool) -> Self {
         let long_hold = if is_leader { Moment::NEVER } else { Moment(0) };
         let progress = Progress { stage: Stage::Asking, prompted: Moment::NEVER, long_hold }.into();
@@ -96,18 +96,21 @@ impl Call {
     }
 
     /// Takes in `news`, under the driver's mutex. [`wake`](Self::wake) must follow.
-    pub(super) fn hear(&self, news: News, client: &mut Client, backend: &Arc<str>) {
+    pub(super) fn tell(&self, news: News, client: &mut Client, backend: &Arc<str>) {
         let (mut progress, now) = (self.progress.lock(), client.claims().now());
         let function = self.site.facts.function;
         match news {
             News::Stalled => progress.stage = Stage::Stalled,
             News::Granted { tokens, until } => {
                 self.deadline.follow_lease(until);
-                (progress.stage, progress.prompted) = (Stage::Granted(tokens), now);
+                (progress.stage, progress.prompted) =
+                    (Stage::Granted(tokens), progress.prompted.min(now));
                 progress.long_hold = progress.long_hold.max(now + self.ttl * LONG_HOLD);
             }
             News::Refused(refusal) => progress.stage = Stage::Refused(refusal),
             News::Left => progress.stage = Stage::Left,
+            // A fixed lease has no renewal at which a parked caller would be found.
+            News::Lost(..) if self.is_parked(&progress, now) => self.take_back(client),
             News::Lost(key, loss) => {
                 if let (Some(key), backend) = (key.clone(), Arc::clone(backend)) {
                     report(
@@ -116,9 +119,11 @@ impl Call {
                 }
                 self.deadline.end(Ending { loss, key });
             }
-            News::Renewed(key, _) => {
-                if !matches!(progress.stage, Stage::Running) {
-                    self.take_back_if_parked(&mut progress, client);
+            News::Renewal(key, Renewal::Due) => {
+                if self.is_parked(&progress, now) {
+                    self.take_back(client);
+                } else if !matches!(progress.stage, Stage::Running) {
+                    progress.prompted = progress.prompted.min(now);
                 } else if self.deadline.is_past_max_hold(now) {
                     client.forfeit(self.id, Loss::MaxHold);
                 } else if now > progress.long_hold {
@@ -127,6 +132,7 @@ impl Call {
                     progress.long_hold = Moment::NEVER;
                 }
             }
+            News::Renewal(..) => {}
         }
     }
 
@@ -136,14 +142,14 @@ impl Call {
     }
 
     /// A caller that has keys and no body yet is woken at each renewal. If it has ignored that for
-    /// most of `ttl`, it is parked in a `select!` or the like, so its keys go back.
-    fn take_back_if_parked(&self, progress: &mut Progress, client: &mut Client) {
-        let now = client.claims().now();
-        progress.prompted = progress.prompted.min(now);
-        if now >= progress.prompted + self.ttl * 3 / 4 {
-            self.deadline.end(Loss::Released.into());
-            client.leave(self.id);
-        }
+    /// most of `ttl`, it is parked in a `select!` or the like.
+    fn is_parked(&self, progress: &Progress, now: Moment) -> bool {
+        !matches!(progress.stage, Stage::Running) && now >= progress.prompted + self.ttl * 3 / 4
+    }
+
+    fn take_back(&self, client: &mut Client) {
+        self.deadline.end(Loss::Released.into());
+        client.leave(self.id);
     }
 }
 
