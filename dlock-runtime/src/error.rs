@@ -273,7 +273,7 @@ impl LockError {
     /// The same error, with the source of `cause` as its own.
     pub(crate) fn caused_by(mut self, cause: StoreError) -> Self {
         let any_variant!(_, _, detail) = &mut self;
-        detail.cause = Some(Box::new(cause));
+        detail.cause = Some(cause);
         self
     }
 }
@@ -283,7 +283,7 @@ impl LockError {
 #[derive(Clone, Debug)]
 pub struct Detail {
     after_body: bool,
-    cause: Option<Box<StoreError>>,
+    cause: Option<StoreError>,
 }
 
 impl Detail {

@@ -39,7 +39,7 @@ pub fn function(item: &'static str) -> &'static str {
 
 /// The lock of an attribute with one key. Its backend comes from `site`.
 pub fn lock(site: &'static Site, key: fmt::Arguments<'_>) -> Lock {
-    let key = key.as_str().map_or_else(|| Key::new(key), Key::from);
+    let key = key.as_str().map_or_else(|| Key::from(key), Key::from);
     Lock::on(smallvec![key], Source::Attribute(site))
 }
 

@@ -34,7 +34,7 @@ pub(crate) struct Ask {
 }
 
 pub(super) struct Call {
-    id: CallId,
+    pub(super) id: CallId,
     /// One per key.
     slots: SmallVec<[Slot; 1]>,
     /// How many claims it has given back that the store has yet to answer for.

@@ -208,7 +208,7 @@ impl Claim {
         let is_overdue = matches!(retry, Retry::Unanswered(_) | Retry::Unsent(_));
         self.progress = if is_overdue { Progress::Overdue } else { Progress::Due };
         self.next = cx.now + self.repeat_after();
-        cx.due.push_back(Due { claim: self.serial, key: self.key.clone(), class, retry });
+        cx.due.push(Due { claim: self.serial, key: self.key.clone(), class, retry });
     }
 
     /// Sends its request ahead of time, unless that would repeat an append that is in flight.
@@ -342,10 +342,10 @@ impl Claim {
     /// Ends its lease. It stays in the store until it is removed, or would have expired.
     pub(super) fn lose(&mut self, loss: Loss, cx: &mut Context) {
         if let State::Appending { .. } | State::Waiting | State::Held = self.state {
-            let ran_its_course = self.is_fixed() && cx.now >= self.lease.expiry();
+            let ran_its_course = self.is_fixed() && cx.now >= self.lease.expiry;
             let loss =
                 if ran_its_course && loss == Loss::Expired { Loss::NotRenewed } else { loss };
-            (self.state, self.next) = (State::Lost, self.lease.expiry());
+            (self.state, self.next) = (State::Lost, self.lease.expiry);
             self.tell(Fate::Lost(loss), cx);
         }
     }
@@ -453,14 +453,14 @@ impl Claim {
         let is_unconfirmed = self.progress != Progress::Answered || self.failures > 0;
         match self.state {
             State::Removing { .. } => true,
-            State::Confirming => is_unconfirmed && now < self.lease.expiry(),
+            State::Confirming => is_unconfirmed && now < self.lease.expiry,
             _ => false,
         }
     }
 
     /// Until when the store could still be told of its `min_hold`.
     pub(super) fn last_chance_to_keep(&self) -> Option<Moment> {
-        Some(self.keep?.min(self.lease.expiry()))
+        Some(self.keep?.min(self.lease.expiry))
     }
 
     pub(super) fn is_gone(&self) -> bool {
@@ -524,7 +524,7 @@ impl Claim {
         if self.is_fixed() {
             self.lease.trust = live.trust;
         } else if sent >= self.lease.asked {
-            self.lease = Lease { asked: sent, length: live.lease, trust: live.trust, kind };
+            self.lease = Lease::new(sent, live.lease, live.trust, kind);
         }
         if self.state == State::Held {
             self.plan_renewal();
@@ -584,7 +584,7 @@ impl Claim {
     fn stop_awaiting(&mut self, cx: &mut Context) {
         if let State::Removing { call, .. } = self.state {
             self.state = State::Confirming;
-            cx.notices.extend(call.map(Notice::Removed));
+            call.inspect(|call| cx.notices.push(Notice::Removed(*call)));
         }
     }
 
@@ -598,7 +598,7 @@ impl Claim {
     }
 
     fn tell(&self, fate: Fate, cx: &mut Context) {
-        cx.notices.push_back(Notice::Claim { line: self.line, claim: self.serial, fate });
+        cx.notices.push(Notice::Claim { line: self.line, claim: self.serial, fate });
     }
 }
 

@@ -1,7 +1,7 @@
 //! All of a client's claims: finds the one that an answer or event is for, and keeps their timers.
 
 use std::{
-    collections::{BTreeSet, VecDeque},
+    collections::BTreeSet,
     num::NonZeroU32,
     sync::{Arc, LazyLock},
     time::Duration,
@@ -9,11 +9,13 @@ use std::{
 
 use backon::{BackoffBuilder, ExponentialBuilder};
 use foldhash::fast::FixedState;
+use slab::Slab;
 
 use super::{
     Map, REPEAT,
     claim::{Claim, Due, Notice, Retry, Serial, Terms},
-    shrink,
+    outbox::Outbox,
+    shrink, take_out,
 };
 use crate::{
     error::Loss,
@@ -35,7 +37,8 @@ pub(crate) struct Settings {
 
 pub(crate) struct Claims {
     /// Each claim, with the time of its entry in `timers`.
-    claims: Map<Serial, (Box<Claim>, Moment)>,
+    claims: Slab<(Claim, Moment)>,
+    places: Map<Serial, usize>,
     /// One entry per claim, no later than its alarm.
     timers: BTreeSet<(Moment, Serial)>,
     /// Claims that pause before their append.
@@ -50,8 +53,8 @@ pub(super) struct Context {
     pub(super) now: Moment,
     /// How the last batch failed, if it did.
     pub(super) outage: Option<StoreError>,
-    pub(super) due: VecDeque<Due>,
-    pub(super) notices: VecDeque<Notice>,
+    pub(super) due: Outbox<Due>,
+    pub(super) notices: Outbox<Notice>,
     pub(super) random: fastrand::Rng,
 }
 
@@ -75,6 +78,7 @@ impl Claims {
     }
 
     /// When [`tick`](Self::tick) is next needed.
+    #[inline]
     pub(crate) fn alarm(&self) -> Moment {
         self.timers.first().map_or(Moment::NEVER, |&(due, _)| due)
     }
@@ -84,19 +88,20 @@ impl Claims {
         let due = self.timers.range(..=(self.cx.now, Serial::MAX)).take(BURST);
         for (time, serial) in due.copied().collect::<Vec<_>>() {
             self.timers.remove(&(time, serial));
-            self.claims.entry(serial).and_modify(|(_, timer)| *timer = Moment::NEVER);
+            self.places.get(&serial).inspect(|place| self.claims[**place].1 = Moment::NEVER);
             self.change(serial, Claim::tick);
         }
     }
 
     /// The next claim that has a request to send.
+    #[inline]
     pub(crate) fn next_due(&mut self) -> Option<Due> {
-        self.cx.due.pop_front()
+        self.cx.due.pop()
     }
 
     /// The request of a claim that was due, unless it has gone or been sent since.
     pub(crate) fn request(&mut self, serial: Serial) -> Option<Request> {
-        self.claims.get_mut(&serial)?.0.request(&mut self.cx)
+        self.claims[*self.places.get(&serial)?].0.request(&mut self.cx)
     }
 
     /// Takes in the answers to a batch that was built at `sent`.
@@ -110,7 +115,9 @@ impl Claims {
             self.adopt_if_forgotten(request, &answer);
             let front =
                 self.change(id.serial, |claim, cx| claim.answered(action, answer, sent, cx));
-            waiting.extend(front.flatten().map(|front| (id.serial, front)));
+            if let Some(Some(front)) = front {
+                waiting.push((id.serial, front));
+            }
         }
         // Fronts come second, so that each is read once for all the claims that it admits.
         let mut outlooks = Map::default();
@@ -150,7 +157,7 @@ impl Claims {
             }
             Event::Lost(_) => {}
             Event::Recheck => {
-                for serial in self.claims.keys().copied().collect::<Vec<_>>() {
+                for serial in self.places.keys().copied().collect::<Vec<_>>() {
                     self.change(serial, Claim::hurry);
                 }
             }
@@ -191,7 +198,8 @@ impl Claims {
         let (due, notices) = Default::default();
         let random = fastrand::Rng::with_seed(settings.client);
         Self {
-            claims: Map::with_hasher(FixedState::with_seed(settings.client)),
+            claims: Slab::new(),
+            places: Map::with_hasher(FixedState::with_seed(settings.client)),
             timers: BTreeSet::new(),
             paused: BTreeSet::new(),
             last_serial: 0,
@@ -203,15 +211,17 @@ impl Claims {
     pub(super) fn add(&mut self, key: Key, terms: Terms, line: usize, pause: Duration) -> Serial {
         self.last_serial += 1;
         let serial = self.last_serial;
-        self.paused.extend((!pause.is_zero()).then(|| (key.clone(), serial)));
+        if !pause.is_zero() {
+            self.paused.insert((key.clone(), serial));
+        }
         let claim = Claim::new(serial, key, terms, line, pause, &self.cx);
-        self.claims.insert(serial, (Box::new(claim), Moment::NEVER));
+        self.places.insert(serial, self.claims.insert((claim, Moment::NEVER)));
         self.change(serial, Claim::tick);
         serial
     }
 
     pub(super) fn get(&self, serial: Serial) -> Option<&Claim> {
-        self.claims.get(&serial).map(|(claim, _)| &**claim)
+        Some(&self.claims[*self.places.get(&serial)?].0)
     }
 
     /// Changes a claim, and then sets its timer or drops it.
@@ -223,14 +233,18 @@ impl Claims {
         serial: Serial,
         change: impl FnOnce(&mut Claim, &mut Context) -> R,
     ) -> Option<R> {
-        let (claim, timer) = self.claims.get_mut(&serial)?;
+        let place = *self.places.get(&serial)?;
+        let (claim, timer) = &mut self.claims[place];
         let result = change(claim, &mut self.cx);
         let alarm = claim.alarm(self.cx.now);
         if claim.is_gone() {
             self.timers.remove(&(*timer, serial));
-            self.paused.remove(&(claim.key.clone(), serial));
-            self.claims.remove(&serial);
-            shrink(&mut self.claims);
+            if !self.paused.is_empty() {
+                self.paused.remove(&(claim.key.clone(), serial));
+            }
+            take_out(&mut self.claims, place);
+            self.places.remove(&serial);
+            shrink(&mut self.places);
         } else if alarm < *timer {
             if *timer != Moment::NEVER {
                 self.timers.remove(&(*timer, serial));
@@ -247,18 +261,18 @@ impl Claims {
         let Request { ref key, id, mode, ttl, ref action, .. } = *request;
         if matches!(action, Action::Append { .. } | Action::Renew { .. })
             && matches!(answer, Answer::Live(_) | Answer::Failed(_))
-            && !self.claims.contains_key(&id.serial)
+            && !self.places.contains_key(&id.serial)
         {
             let terms = Terms { owner: &NOBODY, mode, ttl, queue: false, renew: false };
             let mut claim = Claim::new(id.serial, key.clone(), terms, 0, Duration::ZERO, &self.cx);
             claim.doubt(self.cx.now);
             claim.remove(None, true, &mut self.cx);
-            self.claims.insert(id.serial, (Box::new(claim), Moment::NEVER));
+            self.places.insert(id.serial, self.claims.insert((claim, Moment::NEVER)));
         }
     }
 
     fn pending_releases(&self) -> impl Iterator<Item = (Serial, &Claim)> {
-        let claims = self.claims.iter().map(|(serial, (claim, _))| (*serial, &**claim));
+        let claims = self.places.iter().map(|(serial, place)| (*serial, &self.claims[*place].0));
         claims.filter(|(_, claim)| claim.is_pending_release(self.cx.now))
     }
 }

@@ -12,7 +12,8 @@ use slab::Slab;
 use super::{
     CallId, Claims, Map, Refusal, SPARE, Serial, Settings, Terms,
     claim::{Claim, Fate, Notice, Renewal},
-    shrink,
+    outbox::Outbox,
+    shrink, take_out,
 };
 use crate::{
     error::Loss,
@@ -68,7 +69,9 @@ pub(super) struct Lines {
     /// The lines that later calls may join.
     open: Map<Name, usize>,
     last_number: u64,
-    updates: VecDeque<(CallId, Update)>,
+    /// Empty lists for new lines, which spare each call an allocation.
+    spares: Vec<VecDeque<Member>>,
+    updates: Outbox<(CallId, Update)>,
 }
 
 /// Calls share a line only with others of their function, so that a claim's owner names its holder.
@@ -107,7 +110,8 @@ impl Lines {
             lines: Slab::new(),
             open: Map::with_hasher(FixedState::with_seed(settings.client)),
             last_number: 0,
-            updates: VecDeque::new(),
+            spares: Vec::new(),
+            updates: Outbox::default(),
         }
     }
 
@@ -127,7 +131,7 @@ impl Lines {
             self.lines.insert(Line {
                 claim: self.claims.add(key.clone(), terms, line, pause),
                 holder: None,
-                waiting: VecDeque::with_capacity(1),
+                waiting: self.spares.pop().unwrap_or_default(),
                 obstacle: None,
                 is_open,
                 turn_ends: Moment(0),
@@ -139,8 +143,10 @@ impl Lines {
         let (number, place) = (self.last_number, Place { line, number: self.last_number });
         let member = Member { call, index, number };
         self.lines[line].waiting.push_back(member);
-        if let Some(obstacle) = self.obstacle(place) {
-            self.updates.push_back(member.told(line, Change::Obstructed(obstacle)));
+        if line != new
+            && let Some(obstacle) = self.obstacle(place)
+        {
+            self.updates.push(member.told(line, Change::Obstructed(obstacle)));
         }
         place
     }
@@ -197,9 +203,15 @@ impl Lines {
         is_sealed
     }
 
+    #[inline]
+    pub(super) fn has_updates(&self) -> bool {
+        !self.updates.is_empty() || !self.claims.cx.notices.is_empty()
+    }
+
+    #[inline]
     pub(super) fn next_update(&mut self) -> Option<(CallId, Update)> {
         while self.updates.is_empty() {
-            match self.claims.cx.notices.pop_front()? {
+            match self.claims.cx.notices.pop()? {
                 Notice::Removed(call) => return Some((call, Update::Removed)),
                 Notice::Claim { line, claim, fate } => {
                     // The line may have moved on to another claim since.
@@ -209,7 +221,7 @@ impl Lines {
                 }
             }
         }
-        self.updates.pop_front()
+        self.updates.pop()
     }
 
     /// Acts on what has become of a line's claim.
@@ -217,7 +229,8 @@ impl Lines {
         let (line, now) = (&mut self.lines[id], self.claims.now());
         let Some(&Claim { ref key, terms, .. }) = self.claims.get(line.claim) else { return };
         let holder = line.holder;
-        let mut tell_holder = |change| self.updates.extend(holder.map(|it| it.told(id, change)));
+        let mut tell_holder =
+            |change| holder.map_or((), |it| self.updates.push(it.told(id, change)));
         match fate {
             Fate::Granted => {
                 (line.turn_ends, line.passes, line.refusals) = (now + TURN, 0, 0);
@@ -262,15 +275,18 @@ impl Lines {
     /// Gives a line's claim to its first waiting call.
     fn hand_over(&mut self, id: usize) {
         let line = &mut self.lines[id];
-        line.holder = line.waiting.pop_front();
+        let Some(holder) = line.waiting.pop_front() else { return };
+        line.holder = Some(holder);
         if line.waiting.is_empty() {
             // Most held locks have no waiter, and need no room for one.
-            line.waiting = VecDeque::new();
+            let spare = std::mem::take(&mut line.waiting);
+            if self.spares.len() < SPARE && spare.capacity() < 64 {
+                self.spares.push(spare);
+            }
         }
         let ticket = self.claims.get(line.claim).map_or(0, |claim| claim.ticket);
         let token = ticket << PASS_BITS | u64::from(line.passes);
-        let granted = Change::Granted { claim: line.claim, token };
-        self.updates.extend(line.holder.map(|holder| holder.told(id, granted)));
+        self.updates.push(holder.told(id, Change::Granted { claim: line.claim, token }));
     }
 
     /// Notes what is in a line's way. Its calls need to hear only of the first obstacle, and of
@@ -283,8 +299,9 @@ impl Lines {
     }
 
     fn tell_waiting(&mut self, id: usize, change: &Change) {
-        let waiting = self.lines[id].waiting.iter();
-        self.updates.extend(waiting.map(|member| member.told(id, change.clone())));
+        for member in &self.lines[id].waiting {
+            self.updates.push(member.told(id, change.clone()));
+        }
     }
 
     /// Removes a line's claim, and queues anew for the calls that still wait. Returns whether
@@ -306,11 +323,7 @@ impl Lines {
             }
             _ => {
                 self.close(id);
-                self.lines.remove(id);
-                if self.lines.is_empty() && self.lines.capacity() > SPARE {
-                    self.lines.shrink_to_fit();
-                    self.updates.shrink_to_fit();
-                }
+                take_out(&mut self.lines, id);
             }
         }
     }

@@ -17,16 +17,18 @@ mod claim;
 mod claims;
 mod lease;
 mod lines;
+mod outbox;
 #[cfg(test)]
 mod simulation;
 
 use std::{
-    collections::{BTreeSet, HashMap, VecDeque},
-    hash::{BuildHasher, Hash},
+    collections::{BTreeSet, HashMap},
+    hash::Hash,
     time::Duration,
 };
 
 use foldhash::fast::FixedState;
+use slab::Slab;
 use smallvec::SmallVec;
 
 pub(crate) use self::{
@@ -34,14 +36,18 @@ pub(crate) use self::{
     claim::{Class, Due, Renewal, Retry, Serial, Terms},
     claims::{Claims, Settings},
 };
-use self::{call::Call, lines::Lines};
+use self::{call::Call, lines::Lines, outbox::Outbox};
 use crate::{
     error::Loss,
     store::{Key, Moment, Owner, StoreError},
 };
 
-/// Names a call. Whoever drives the client picks it, and never uses one twice.
-pub(crate) type CallId = u64;
+/// Names a call. Its `index` is used again once it is over, and its `number` never.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct CallId {
+    number: u64,
+    pub(crate) index: usize,
+}
 
 /// A map whose order follows from the client's seed.
 type Map<K, V> = HashMap<K, V, FixedState>;
@@ -81,22 +87,24 @@ pub(crate) enum Admission {
 
 /// The calls of one backend in one process.
 pub(crate) struct Client {
-    calls: Map<CallId, Call>,
+    calls: Slab<Call>,
+    last_number: u64,
     /// How many of them have neither left nor been refused.
     active: usize,
     admission: Admission,
     lines: Lines,
-    news: VecDeque<(CallId, News)>,
+    news: Outbox<(CallId, News)>,
 }
 
 impl Client {
     pub(crate) fn new(settings: Settings, now: Moment) -> Self {
         Self {
-            calls: Map::with_hasher(FixedState::with_seed(settings.client)),
+            calls: Slab::new(),
+            last_number: 0,
             active: 0,
             admission: Admission::All,
             lines: Lines::new(settings, now),
-            news: VecDeque::new(),
+            news: Outbox::default(),
         }
     }
 
@@ -106,11 +114,13 @@ impl Client {
     }
 
     /// Starts a call. Unless it is refused, it must [`leave`](Self::leave).
-    pub(crate) fn ask(&mut self, id: CallId, ask: Ask) {
-        let (admission, now) = (self.admission, self.claims().now());
-        self.calls.insert(id, Call::new(id, ask, now));
-        self.active += 1;
+    pub(crate) fn ask(&mut self, ask: Ask) -> CallId {
+        (self.last_number, self.active) = (self.last_number + 1, self.active + 1);
+        let id = CallId { number: self.last_number, index: self.calls.vacant_key() };
+        self.calls.insert(Call::new(id, ask, self.lines.claims.now()));
+        let admission = self.admission;
         self.change(id, |call, lines| call.start(admission, lines));
+        id
     }
 
     /// Has a call refused as soon as anything is in its way.
@@ -125,23 +135,23 @@ impl Client {
 
     /// Stops renewing a call's claims. They stay until it leaves or they expire.
     pub(crate) fn forfeit(&mut self, id: CallId, loss: Loss) {
-        if let Some(call) = self.calls.get(&id).filter(|call| call.is_active()) {
+        if let Some(call) = find(&self.calls, id).filter(|call| call.is_active()) {
             for serial in call.claims() {
                 self.lines.claims.change(serial, |claim, cx| claim.lose(loss, cx));
             }
-            self.news.push_back((id, News::Lost(None, loss)));
+            self.news.push((id, News::Lost(None, loss)));
         }
     }
 
     /// When the first of a call's leases ends, if no renewal succeeds from now on. One that has
     /// ended already is reported as lost.
     pub(crate) fn lease_end(&mut self, id: CallId) -> Moment {
-        self.calls.get(&id).map_or(Moment(0), |call| call.lease_end(&mut self.lines))
+        find(&self.calls, id).map_or(Moment(0), |call| call.lease_end(&mut self.lines))
     }
 
     /// Has the store keep a call's key at `index` taken until `until`, even once the call has left.
     pub(crate) fn keep(&mut self, id: CallId, index: usize, until: Moment) {
-        if let Some(serial) = self.calls.get(&id).and_then(|call| call.claim(index)) {
+        if let Some(serial) = find(&self.calls, id).and_then(|call| call.claim(index)) {
             self.claims().change(serial, |claim, _| claim.keep(until));
         }
     }
@@ -151,7 +161,7 @@ impl Client {
     pub(crate) fn admit_only(&mut self, admission: Admission) {
         self.admission = self.admission.max(admission);
         // Oldest first, since it is cheap to leave a line at its front.
-        for id in self.calls.keys().copied().collect::<BTreeSet<_>>() {
+        for id in self.calls.iter().map(|(_, call)| call.id).collect::<BTreeSet<_>>() {
             self.change(id, |call, lines| call.check_admission(admission, lines));
             if admission == Admission::Nobody {
                 self.forfeit(id, Loss::Shutdown);
@@ -165,28 +175,47 @@ impl Client {
     }
 
     /// The next thing to tell a caller. Take them all after each event, before any request.
+    #[inline]
     pub(crate) fn next_news(&mut self) -> Option<(CallId, News)> {
-        while self.news.is_empty() {
-            let (id, update) = self.lines.next_update()?;
-            let mut news = None;
-            self.change(id, |call, lines| news = call.update(update, lines));
-            news.into_iter().for_each(|news| self.news.push_front((id, news)));
+        while self.news.is_empty() && self.lines.has_updates() {
+            self.pass_on_updates();
         }
-        self.news.pop_front()
+        self.news.pop()
     }
 
-    /// Changes a call, takes it as far as it can go, and drops it if it is over.
+    fn pass_on_updates(&mut self) {
+        while let Some((id, update)) = self.lines.next_update() {
+            let Some(call) = self.calls.get_mut(id.index).filter(|call| call.id == id) else {
+                continue;
+            };
+            let was_active = call.is_active();
+            if let Some(news) = call.update(update, &mut self.lines) {
+                self.news.push((id, news));
+            }
+            self.advance(id, was_active);
+            if !self.news.is_empty() {
+                return;
+            }
+        }
+    }
+
     fn change(&mut self, id: CallId, change: impl FnOnce(&mut Call, &mut Lines)) {
-        let Some(call) = self.calls.get_mut(&id) else { return };
+        let Some(call) = self.calls.get_mut(id.index).filter(|call| call.id == id) else { return };
         let was_active = call.is_active();
         change(call, &mut self.lines);
+        self.advance(id, was_active);
+    }
+
+    /// Takes a call as far as it can go, and drops it if it is over.
+    fn advance(&mut self, id: CallId, was_active: bool) {
+        let call = &mut self.calls[id.index];
         let news = call.advance(&mut self.lines);
         self.active -= usize::from(was_active && !call.is_active());
-        if let Some(News::Refused(_) | News::Left) = news {
-            self.calls.remove(&id);
-            shrink(&mut self.calls);
+        let Some(news) = news else { return };
+        if let News::Refused(_) | News::Left = news {
+            take_out(&mut self.calls, id.index);
         }
-        self.news.extend(news.map(|news| (id, news)));
+        self.news.push((id, news));
     }
 }
 
@@ -196,22 +225,34 @@ impl Client {
     /// Makes sure that no other call gets this one's claims. Fails if one of them needs more of a
     /// release than to be removed.
     pub(crate) fn seal(&mut self, id: CallId) -> bool {
-        self.calls.get(&id).is_some_and(|call| call.seal(&mut self.lines))
+        find(&self.calls, id).is_some_and(|call| call.seal(&mut self.lines))
     }
 
     /// Notes that the sealed claims of a call have been removed.
     pub(crate) fn removed(&mut self, id: CallId) {
-        for serial in self.calls.get(&id).into_iter().flat_map(Call::claims) {
+        for serial in find(&self.calls, id).into_iter().flat_map(Call::claims) {
             self.lines.claims.change(serial, claim::Claim::forget);
         }
     }
 }
 
+fn find(calls: &Slab<Call>, id: CallId) -> Option<&Call> {
+    calls.get(id.index).filter(|call| call.id == id)
+}
+
 /// How much unused room a collection may keep.
-const SPARE: usize = 4096;
+pub(crate) const SPARE: usize = 4096;
+
+/// Drops an entry, and after the last, what a burst of calls has left allocated.
+fn take_out<T>(slab: &mut Slab<T>, index: usize) {
+    slab.remove(index);
+    if slab.is_empty() && slab.capacity() > SPARE {
+        slab.shrink_to_fit();
+    }
+}
 
 /// Frees what a burst of calls has left allocated.
-pub(crate) fn shrink<K: Eq + Hash, V, S: BuildHasher>(map: &mut HashMap<K, V, S>) {
+fn shrink<K: Eq + Hash, V>(map: &mut Map<K, V>) {
     if map.capacity() > SPARE.max(map.len() * 16) {
         map.shrink_to_fit();
     }

@@ -1,6 +1,6 @@
 //! The claims whose requests wait in a lane, and which of them go next.
 
-use std::{collections::VecDeque, iter};
+use std::collections::VecDeque;
 
 use crate::client::{Class, Serial};
 
@@ -41,11 +41,12 @@ impl Backlog {
         while batch.is_empty() && !self.is_empty() {
             for class in [Class::Renewal, self.next_class()] {
                 let queue = &mut self.queues[class as usize];
-                let room = most.max(1) - batch.len();
-                batch.reserve(room.min(queue.len()));
-                batch.extend(
-                    iter::from_fn(|| queue.pop_front()).filter_map(&mut request).take(room),
-                );
+                batch.reserve(most.min(queue.len()));
+                while batch.len() < most.max(1)
+                    && let Some(claim) = queue.pop_front()
+                {
+                    request(claim).into_iter().for_each(|request| batch.push(request));
+                }
             }
         }
         batch

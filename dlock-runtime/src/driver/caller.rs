@@ -4,7 +4,7 @@ use std::{
     future::poll_fn,
     mem,
     sync::Arc,
-    task::{Context, Poll},
+    task::{Context, Poll, Waker},
     time::Duration,
 };
 
@@ -59,16 +59,24 @@ struct Progress {
 }
 
 impl Caller {
-    pub(super) fn new(id: CallId, site: &'static Site, ttl: Duration, is_leader: bool) -> Self {
+    pub(super) fn new(site: &'static Site, ttl: Duration, is_leader: bool) -> Self {
         let long_hold = if is_leader { Moment::NEVER } else { Moment(0) };
         let progress = Progress { stage: Stage::Asking, prompted: Moment::NEVER, long_hold }.into();
-        Self { id, deadline: Deadline::default(), site, ttl, waker: AtomicWaker::new(), progress }
+        let (id, deadline, waker) = Default::default();
+        Self { id, deadline, site, ttl, waker, progress }
     }
 
     /// How far it has come. The task is woken when that changes, or its lease ends. A grant or a
     /// refusal is given once, and a call that is given its grant is running.
     pub(crate) fn poll(&self, cx: &mut Context<'_>) -> Stage {
-        self.waker.register(cx.waker());
+        match self.look() {
+            Stage::Asking | Stage::Stalled | Stage::Running => self.waker.register(cx.waker()),
+            outcome => return outcome,
+        }
+        self.look()
+    }
+
+    fn look(&self) -> Stage {
         let mut progress = self.progress.lock();
         progress.prompted = Moment::NEVER;
         match progress.stage {
@@ -82,7 +90,8 @@ impl Caller {
     /// Notes that the caller waits for something else before its body. It must [`poll`](Self::poll)
     /// again before that runs.
     #[cfg(any(feature = "postgres", feature = "mysql"))]
-    pub(crate) fn postpone(&self) {
+    pub(crate) fn postpone(&self, cx: &mut Context<'_>) {
+        self.waker.register(cx.waker());
         if let stage @ Stage::Running = &mut self.progress.lock().stage {
             *stage = Stage::Granted(SmallVec::new());
         }
@@ -95,14 +104,19 @@ impl Caller {
         )
     }
 
-    /// Takes in `news`, under the driver's mutex. [`wake`](Self::wake) must follow.
-    pub(super) fn tell(&self, news: News, client: &mut Client, backend: &Arc<str>) {
+    /// Takes in `news`, under the driver's mutex. Gives the waker to call once that is free.
+    pub(super) fn tell(
+        &self,
+        news: News,
+        client: &mut Client,
+        backend: &Arc<str>,
+    ) -> Option<Waker> {
         let (mut progress, now) = (self.progress.lock(), client.claims().now());
         let function = self.site.facts.function;
         match news {
             News::Stalled => progress.stage = Stage::Stalled,
             News::Granted { tokens, until } => {
-                self.deadline.follow_lease(until);
+                self.deadline.begin(until);
                 (progress.stage, progress.prompted) =
                     (Stage::Granted(tokens), progress.prompted.min(now));
                 progress.long_hold = progress.long_hold.max(now + self.ttl * LONG_HOLD);
@@ -134,11 +148,7 @@ impl Caller {
             }
             News::Renewal(..) => {}
         }
-    }
-
-    pub(super) fn wake(&self) {
-        self.waker.wake();
-        self.deadline.wake_if_ended();
+        self.waker.take()
     }
 
     /// A caller that has keys and no body yet is woken at each renewal. If it has ignored that for

@@ -1,10 +1,14 @@
 //! When a call must stop: at the end of its lease, or at one of its own limits.
 
 use std::{
-    sync::atomic::{AtomicU64, Ordering::SeqCst},
+    sync::atomic::{
+        AtomicU64,
+        Ordering::{Release, SeqCst},
+    },
     time::Duration,
 };
 
+use once_cell::race::OnceBox;
 use parking_lot::Mutex;
 use tokio::{
     runtime::Handle,
@@ -24,14 +28,9 @@ pub(crate) struct Deadline {
     /// Nothing ends the call before this, which is all that most polls look at. It lags behind
     /// renewals, so past it the client must be asked.
     safe_until: AtomicU64,
-    state: Mutex<State>,
+    limits: OnceBox<Started>,
+    ending: Mutex<Option<Box<Ending>>>,
     ended: Notify,
-}
-
-#[derive(Default)]
-struct State {
-    ending: Option<Box<Ending>>,
-    limits: Option<Box<Started>>,
 }
 
 /// A call's own time limits, counted from its grant.
@@ -80,7 +79,7 @@ impl Deadline {
         };
         let _timer = (!ends.is_empty()).then(|| Task(runtime.spawn(timer)));
         let min_hold_ends = limits.min_hold.map(|span| start + span);
-        self.state.lock().limits = Some(Box::new(Started { ends, min_hold_ends, _timer }));
+        _ = self.limits.set(Box::new(Started { ends, min_hold_ends, _timer }));
         self.follow_lease(self.safe_until());
     }
 
@@ -89,24 +88,29 @@ impl Deadline {
         Moment(self.safe_until.load(SeqCst))
     }
 
+    /// As [`follow_lease`](Self::follow_lease), at the grant, when there is no limit or ending yet.
+    pub(super) fn begin(&self, lease_end: Moment) {
+        self.safe_until.store(lease_end.0, Release);
+    }
+
     /// Notes until when the call's claims are sure to last.
     pub(crate) fn follow_lease(&self, lease_end: Moment) {
-        let state = self.state.lock();
-        let limit = state.ends().next().map_or(Moment::NEVER, |(end, _)| end);
-        let until = if state.ending.is_some() { Moment(0) } else { lease_end.min(limit) };
+        let ending = self.ending.lock();
+        let limit = self.ends().next().map_or(Moment::NEVER, |(end, _)| end);
+        let until = if ending.is_some() { Moment(0) } else { lease_end.min(limit) };
         self.safe_until.store(until.0, SeqCst);
     }
 
     /// What has ended the call by `now`, as far as the client has said.
     pub(crate) fn ending(&self, now: Moment) -> Option<Ending> {
-        let state = self.state.lock();
-        let passed = state.ends().filter(|&(end, _)| now >= end).map(|(_, loss)| loss.into());
-        Ending::first(state.ending.as_deref().cloned().into_iter().chain(passed))
+        let ending = self.ending.lock();
+        let passed = self.ends().filter(|&(end, _)| now >= end).map(|(_, loss)| loss.into());
+        Ending::first(ending.as_deref().cloned().into_iter().chain(passed))
     }
 
     /// What is left of its `min_hold`, if it has one.
     pub(crate) fn min_hold_left(&self) -> Option<Duration> {
-        let end = self.state.lock().limits.as_ref()?.min_hold_ends?;
+        let end = self.limits.get()?.min_hold_ends?;
         Some(end.saturating_duration_since(Instant::now()))
     }
 
@@ -116,27 +120,25 @@ impl Deadline {
     }
 
     pub(super) fn is_past_max_hold(&self, now: Moment) -> bool {
-        self.state.lock().ends().any(|(end, loss)| loss == Loss::MaxHold && now >= end)
+        self.ends().any(|(end, loss)| loss == Loss::MaxHold && now >= end)
     }
 
     /// Ends the call for good. [`wake_if_ended`](Self::wake_if_ended) must follow.
     pub(super) fn end(&self, ending: Ending) {
-        let mut state = self.state.lock();
-        let earlier = state.ending.take().map(|earlier| *earlier);
-        state.ending = Ending::first(earlier.into_iter().chain([ending])).map(Box::new);
+        let mut current = self.ending.lock();
+        let earlier = current.take().map(|earlier| *earlier);
+        *current = Ending::first(earlier.into_iter().chain([ending])).map(Box::new);
         self.safe_until.store(0, SeqCst);
     }
 
     pub(super) fn wake_if_ended(&self) {
-        if self.safe_until() == Moment(0) && self.state.lock().ending.is_some() {
+        if self.safe_until() == Moment(0) && self.ending.lock().is_some() {
             self.ended.notify_waiters();
         }
     }
-}
 
-impl State {
     fn ends(&self) -> impl Iterator<Item = (Moment, Loss)> {
-        self.limits.iter().flat_map(|limits| limits.ends.iter().copied())
+        self.limits.get().into_iter().flat_map(|limits| limits.ends.iter().copied())
     }
 }
 

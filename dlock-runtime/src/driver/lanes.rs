@@ -131,11 +131,14 @@ impl Lanes {
     }
 
     /// All that is queued, if the store is driven without workers.
+    #[inline]
     pub(super) fn inline_batch(&mut self, client: &mut Client) -> Vec<Request> {
-        let lanes = self.lanes.values_mut().filter(|_| self.profile.placement == Placement::Inline);
-        let mut batches =
-            lanes.map(|it| it.backlog.batch(usize::MAX, |it| client.claims().request(it)));
-        batches.find(|batch| !batch.is_empty()).unwrap_or_default()
+        if self.profile.placement != Placement::Inline {
+            return Vec::new();
+        }
+        let lane = self.lanes.values_mut().find(|lane| !lane.backlog.is_empty());
+        lane.map(|it| it.backlog.batch(usize::MAX, |it| client.claims().request(it)))
+            .unwrap_or_default()
     }
 
     /// The workers to wake or start, once the driver's mutex is free.

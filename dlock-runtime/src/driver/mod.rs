@@ -17,15 +17,11 @@ mod lanes;
 mod worker;
 
 use std::{
-    sync::{
-        Arc, OnceLock, Weak,
-        atomic::{AtomicU64, Ordering::Relaxed},
-    },
+    sync::{Arc, OnceLock, Weak},
     time::Duration,
 };
 
-use foldhash::HashMap;
-use parking_lot::Mutex;
+use parking_lot::{Mutex, MutexGuard};
 use smallvec::SmallVec;
 use tokio::{runtime::Handle, sync::Notify, time::timeout};
 
@@ -36,7 +32,7 @@ pub(crate) use self::{
 };
 use crate::{
     background::{self, Task, is_background, process, report, shielded, supervise},
-    client::{self, Ask, CallId, Client, News, REPEAT, Renewal, Settings},
+    client::{Ask, Client, News, REPEAT, Renewal, Settings},
     site::{Measure, Site},
     store::{Connect, Events, Moment, Placement, Profile, Setup, Store, StoreError},
 };
@@ -56,7 +52,6 @@ pub(crate) struct Driver {
     pub(crate) timeout: Duration,
     pub(crate) background: &'static Handle,
     state: Mutex<State>,
-    last_call: AtomicU64,
     /// Wakes the timer task.
     alarm: Notify,
     /// Wakes a shutdown that waits for calls to end.
@@ -65,8 +60,8 @@ pub(crate) struct Driver {
 
 struct State {
     client: Client,
-    /// The callers' side of each of the client's calls.
-    calls: HashMap<CallId, Arc<Caller>>,
+    /// The caller of each of the client's calls, by its index.
+    callers: Vec<Option<Arc<Caller>>>,
     lanes: Lanes,
     /// When the timer task will next wake by itself.
     alarm: Moment,
@@ -111,15 +106,14 @@ impl Driver {
         let expiry_slack = profile.expires.then_some(profile.timeout);
         let state = Mutex::new(State {
             client: Client::new(Settings { client, timeout, expiry_slack }, Moment::now()),
-            calls: HashMap::default(),
+            callers: Vec::new(),
             lanes: Lanes::new(profile),
             alarm: Moment::NEVER,
             retired: None,
             is_stopping: false,
         });
-        let (background, (last_call, alarm, idle)) = (background()?, Default::default());
-        let driver =
-            Self { name, store, profile, timeout, background, state, last_call, alarm, idle };
+        let (background, (alarm, idle)) = (background()?, Default::default());
+        let driver = Self { name, store, profile, timeout, background, state, alarm, idle };
         let driver = Arc::new(driver);
         started.get_or_init(|| Arc::downgrade(&driver));
         flush::at_exit(&driver);
@@ -134,14 +128,17 @@ impl Driver {
         ask: Ask,
         site: &'static Site,
         is_leader: bool,
+        now: Moment,
     ) -> Arc<Caller> {
-        let id = self.last_call.fetch_add(1, Relaxed);
-        let call = Arc::new(Caller::new(id, site, ask.terms.ttl, is_leader));
-        self.step(&self.callers_route(), |state| {
-            state.calls.insert(id, Arc::clone(&call));
-            state.client.ask(id, ask);
-        });
-        call
+        let mut caller = Arc::new(Caller::new(site, ask.terms.ttl, is_leader));
+        let id = &mut Arc::get_mut(&mut caller).expect("it is new").id;
+        let (route, mut state) = (self.callers_route(), self.lock(now));
+        *id = state.client.ask(ask);
+        let (index, len) = (id.index, state.callers.len());
+        state.callers.resize(len.max(index + 1), None);
+        state.callers[index] = Some(Arc::clone(&caller));
+        self.follow_up(state, &route, true);
+        caller
     }
 
     /// Changes the client. Any requests that follow go from dlock's thread.
@@ -193,27 +190,47 @@ impl Driver {
 
     /// Applies `event`, and carries out what follows from it. New requests go by `route`.
     fn step<R>(self: &Arc<Self>, route: &Route, event: impl FnOnce(&mut State) -> R) -> R {
-        let mut guard = self.state.lock();
-        let (state, now) = (&mut *guard, Moment::now());
+        let mut state = self.lock(Moment::now());
         let was_active = state.client.has_active_calls();
-        state.client.claims().set_time(now);
-        let result = event(state);
+        let result = event(&mut state);
+        self.follow_up(state, route, was_active);
+        result
+    }
 
-        let (mut told, mut renewals) = (SmallVec::<[Arc<Caller>; 4]>::new(), Vec::new());
+    fn lock(&self, now: Moment) -> MutexGuard<'_, State> {
+        let mut state = self.state.lock();
+        state.client.claims().set_time(now);
+        state
+    }
+
+    /// Carries out what follows from an event. `was_active` is whether there were calls before it.
+    fn follow_up(
+        self: &Arc<Self>,
+        mut guard: MutexGuard<'_, State>,
+        route: &Route,
+        was_active: bool,
+    ) {
+        let state = &mut *guard;
+        let now = state.client.claims().now();
+        let (mut wakers, mut ended) = (SmallVec::<[_; 4]>::new(), SmallVec::<[_; 2]>::new());
+        let mut renewals = Vec::new();
         while let Some((id, news)) = state.client.next_news() {
-            let is_last = matches!(news, News::Refused(_) | News::Left);
-            let call =
-                if is_last { state.calls.remove(&id) } else { state.calls.get(&id).cloned() };
-            let Some(call) = call else { continue };
-            if let News::Renewal(_, renewal @ (Renewal::Failed | Renewal::Succeeded)) = news
-                && cfg!(feature = "metrics")
-            {
-                renewals.push((call.site, Measure::Renewed(renewal == Renewal::Succeeded)));
+            let place = &mut state.callers[id.index];
+            let Some(caller) = place else { continue };
+            if let News::Renewal(_, renewal @ (Renewal::Failed | Renewal::Succeeded)) = news {
+                let measure = Measure::Renewed(renewal == Renewal::Succeeded);
+                renewals.extend(cfg!(feature = "metrics").then_some((caller.site, measure)));
+                continue;
             }
-            call.tell(news, &mut state.client, &self.name);
-            told.push(call);
+            let (is_last, is_loss) =
+                (matches!(news, News::Refused(_) | News::Left), matches!(news, News::Lost(..)));
+            if let Some(waker) = caller.tell(news, &mut state.client, &self.name) {
+                wakers.push(waker);
+            }
+            if is_last || is_loss {
+                ended.push(if is_last { place.take() } else { place.clone() });
+            }
         }
-        client::shrink(&mut state.calls);
         while let Some(due) = state.client.claims().next_due() {
             state.lanes.push(self.store.partition(&due.key), &due, route, now);
         }
@@ -228,7 +245,11 @@ impl Driver {
         drop(guard);
 
         // What follows runs the program's code, which may block, panic or call dlock.
-        told.into_iter().for_each(|call| shielded(move || call.wake()));
+        ended
+            .into_iter()
+            .flatten()
+            .for_each(|caller| shielded(move || caller.deadline.wake_if_ended()));
+        wakers.into_iter().for_each(|waker| shielded(|| waker.wake()));
         summons.into_iter().for_each(|summons| worker::summon(self, summons));
         if is_idle {
             shielded(|| self.idle.notify_waiters());
@@ -240,7 +261,6 @@ impl Driver {
         if !inline.is_empty() {
             worker::apply_inline(self, &inline, now);
         }
-        result
     }
 
     /// The driver's task on dlock's thread, which gives the client its ticks.

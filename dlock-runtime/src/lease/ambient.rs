@@ -57,6 +57,13 @@ impl Ambient {
     }
 }
 
+impl Entered<'_> {
+    /// The hold that was ambient before.
+    pub(super) fn outer(&self) -> Option<&Hold> {
+        self.0.hold.as_deref()
+    }
+}
+
 impl Drop for Entered<'_> {
     #[inline]
     fn drop(&mut self) {

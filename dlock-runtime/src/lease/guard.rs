@@ -113,7 +113,7 @@ impl Guard {
             let until = Moment::now() + left;
             (0..hold.parts.len()).for_each(|part| hold.keep(part, until));
         }
-        Hold::end(hold, true);
+        Hold::end(&mut self.lease.0, true);
         self.record(verdict.map_or_else(Outcome::of, |_| Outcome::Released));
         OptionFuture::from(call.map(Caller::left))
     }
@@ -141,9 +141,8 @@ fn span(hold: &Hold) -> Span {
 
 impl Drop for Guard {
     fn drop(&mut self) {
-        let hold = &self.lease.0;
-        if !hold.has_ended() {
-            Hold::end(hold, false);
+        if !self.lease.0.has_ended() {
+            Hold::end(&mut self.lease.0, false);
             self.record(Outcome::Dropped);
         }
     }

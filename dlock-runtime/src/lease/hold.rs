@@ -131,6 +131,12 @@ impl Hold {
         }
     }
 
+    /// Whether all the keys that it re-entered come from `outer`.
+    #[inline]
+    pub(crate) fn relies_only_on(&self, outer: Option<&Self>) -> bool {
+        self.sources().all(|source| outer.is_some_and(|outer| std::ptr::eq(source, outer)))
+    }
+
     /// Fails if a lease that it re-entered has ended.
     pub(crate) fn check_sources(&self) -> Result<(), LockError> {
         self.sources().try_for_each(Self::check)
@@ -236,11 +242,15 @@ impl Hold {
 
     /// Ends the hold, unless it has ended. `awaited` says that the caller will wait for the store
     /// to hear of it. Otherwise its runtime may be about to stop.
-    pub(crate) fn end(this: &triomphe::Arc<Self>, awaited: bool) {
-        let before = this.state.fetch_or(ENDED, SeqCst);
-        if !this.is_unique() {
-            shielded(|| this.released.notify_waiters());
-        }
+    pub(crate) fn end(this: &mut triomphe::Arc<Self>, awaited: bool) {
+        let before = match triomphe::Arc::get_mut(this) {
+            Some(alone) => std::mem::replace(alone.state.get_mut(), ENDED),
+            None => {
+                let before = this.state.fetch_or(ENDED, SeqCst);
+                shielded(|| this.released.notify_waiters());
+                before
+            }
+        };
         if before == 0 {
             this.free(awaited);
         }

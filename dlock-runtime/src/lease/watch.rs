@@ -80,13 +80,16 @@ impl<'a> Watch<'a> {
     fn enter(&mut self) -> Result<Polling<'_, 'a>, Box<LockError>> {
         let Self { hold, role, ref mut ambient, ref mut alarm } = *self;
         let is_start = role == Role::Body && alarm.is_none();
-        let is_pinned = if role == Role::Body { hold.pin_sources() } else { hold.pin() };
-        let pinned = is_pinned.then_some(role);
-        let polling = Polling { hold, pinned, alarm, _ambient: ambient.enter() };
+        let entered = ambient.enter();
+        // A poll inside its source's own is covered by that one's pins.
+        let is_covered = role == Role::Body && hold.relies_only_on(entered.outer());
+        let is_pinned =
+            !is_covered && if role == Role::Body { hold.pin_sources() } else { hold.pin() };
+        let polling = Polling { hold, pinned: is_pinned.then_some(role), alarm, _ambient: entered };
         match hold.ending() {
             // Whatever `on_lost` says, no body begins on a lease that has ended.
             Some(ending) if is_start || stops(hold, &ending) => Err(hold.error(&ending).into()),
-            _ if !is_pinned => Err(hold.error(&Loss::Released.into()).into()),
+            _ if !is_pinned && !is_covered => Err(hold.error(&Loss::Released.into()).into()),
             _ => Ok(polling),
         }
     }

@@ -117,13 +117,16 @@ impl Lock {
             let (key, backend) = (self.first_key(), hold.backend.name());
             let (began, function) = (Moment::now(), hold.site.facts.function);
             let span = tracing::debug_span!(target: "dlock", "dlock.wait", ?key, backend, function);
-            let result = self.claim(&mut hold, purpose, &mut patience).instrument(span).await;
+            let result =
+                self.claim(&mut hold, purpose, &mut patience, began).instrument(span).await;
             let granted = (!is_reentry(&hold)).then(Moment::now);
             granted.inspect(|granted| hold.site.record(Measure::Waited(granted.since(began))));
             result?;
 
             let Some(ending) = hold.ending_by(granted.unwrap_or(began)) else {
-                self.start_limits(&hold);
+                if self.limits() != Limits::default() {
+                    self.start_limits(&hold);
+                }
                 return Ok(Guard::new(hold, granted));
             };
             hold.check_sources()?;
@@ -145,6 +148,7 @@ impl Lock {
         hold: &mut Hold,
         purpose: Purpose,
         patience: &mut Patience,
+        began: Moment,
     ) -> Result<(), LockError> {
         let is_wanted =
             |part: &usize| purpose != Purpose::Optimistic && hold.parts[*part].is_unclaimed();
@@ -162,7 +166,7 @@ impl Lock {
                 && !fair,
             nested: !is_leader && (self.has_run || hold.ancestors().next().is_some()),
         };
-        let call = hold.call.insert(driver.ask(ask, hold.site, is_leader));
+        let call = hold.call.insert(driver.ask(ask, hold.site, is_leader, began));
 
         let mut gave_up = false;
         let outcome = poll_fn(|cx| match call.poll(cx) {
@@ -197,7 +201,7 @@ impl Lock {
     }
 
     fn start_limits(&self, hold: &Hold) {
-        if let Some(call) = hold.call().filter(|_| self.limits() != Limits::default()) {
+        if let Some(call) = hold.call() {
             let (driver, id) = (hold.backend.driver().clone(), call.id);
             let runtime = driver.runtime();
             let time_out = move |loss| driver.with(|client| client.forfeit(id, loss));

@@ -32,7 +32,8 @@ impl Moment {
     /// that runs fast or is rounded to milliseconds.
     #[must_use]
     pub fn lease_end(self, lease: Duration) -> Self {
-        self + lease.saturating_sub(lease / 100 + Duration::from_millis(2))
+        let Self(lease) = Self(0) + lease;
+        Self(self.0.saturating_add(lease.saturating_sub(lease / 100 + 2_000_000)))
     }
 }
 
@@ -40,6 +41,7 @@ impl Add<Duration> for Moment {
     type Output = Self;
 
     /// Saturates.
+    #[inline]
     fn add(self, span: Duration) -> Self {
         Self(self.0.saturating_add(span.as_nanos().try_into().unwrap_or(u64::MAX)))
     }

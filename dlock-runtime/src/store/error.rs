@@ -5,7 +5,10 @@ use std::{error::Error, fmt, sync::Arc, time::Duration};
 /// A store's failure. Its text reaches users and logs, so it names the cause and the fix, and
 /// never holds a password.
 #[derive(Clone, Debug)]
-pub struct StoreError {
+pub struct StoreError(Box<Inner>);
+
+#[derive(Clone, Debug)]
+struct Inner {
     kind: StoreErrorKind,
     message: Arc<str>,
     permanent: bool,
@@ -45,7 +48,9 @@ impl StoreError {
     /// A [`config`](Self::config) failure that no wait will end, such as a `ttl` that the store
     /// can't give or data in a newer format. Calls fail at once; renewals still retry.
     pub fn permanent(message: impl fmt::Display) -> Self {
-        Self { permanent: true, ..Self::config(message) }
+        let mut error = Self::config(message);
+        error.0.permanent = true;
+        error
     }
 
     /// The store has not answered within `limit`.
@@ -57,44 +62,50 @@ impl StoreError {
 
     /// Keeps `cause` as the [`source`](Error::source). It must not hold a password either.
     #[must_use]
-    pub fn caused_by(self, cause: impl Error + Send + Sync + 'static) -> Self {
-        Self { cause: Some(Arc::new(cause)), ..self }
+    pub fn caused_by(mut self, cause: impl Error + Send + Sync + 'static) -> Self {
+        self.0.cause = Some(Arc::new(cause));
+        self
     }
 
     /// Whether it was made with [`permanent`](Self::permanent).
     #[must_use]
     pub fn is_permanent(&self) -> bool {
-        self.permanent
+        self.0.permanent
     }
 
     /// What this means on a backend that has worked: see [`StoreErrorKind::Config`].
     #[must_use]
     pub fn after_start_up(mut self) -> Self {
-        if self.kind == StoreErrorKind::Config && !self.permanent {
-            self.kind = StoreErrorKind::Unavailable;
+        if self.0.kind == StoreErrorKind::Config && !self.0.permanent {
+            self.0.kind = StoreErrorKind::Unavailable;
         }
         self
     }
 
     fn new(kind: StoreErrorKind, message: &dyn fmt::Display) -> Self {
-        Self { kind, message: message.to_string().into(), permanent: false, cause: None }
+        Self(Box::new(Inner {
+            kind,
+            message: message.to_string().into(),
+            permanent: false,
+            cause: None,
+        }))
     }
 
     /// What this means for the caller.
     #[must_use]
     pub fn kind(&self) -> StoreErrorKind {
-        self.kind
+        self.0.kind
     }
 }
 
 impl fmt::Display for StoreError {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.message)
+        f.write_str(&self.0.message)
     }
 }
 
 impl Error for StoreError {
     fn source(&self) -> Option<&(dyn Error + 'static)> {
-        Some(self.cause.as_deref()?)
+        Some(self.0.cause.as_deref()?)
     }
 }

@@ -19,11 +19,8 @@ impl Key {
     pub const MAX_LEN: usize = dlock_macros::limit!(KEY_LEN);
 
     /// The key that `text` displays as. If its `Display` fails, the key is empty.
-    #[inline]
     pub fn new(text: impl fmt::Display) -> Self {
-        let mut key = SmolStrBuilder::new();
-        // Half a key would be another lock's, and an empty one is refused.
-        Self(write!(key, "{text}").map(|()| key.finish()).unwrap_or_default())
+        format_args!("{text}").into()
     }
 
     /// The key's text.
@@ -51,6 +48,15 @@ impl Key {
 impl From<&str> for Key {
     fn from(text: &str) -> Self {
         Self(text.into())
+    }
+}
+
+impl From<fmt::Arguments<'_>> for Key {
+    #[inline]
+    fn from(text: fmt::Arguments<'_>) -> Self {
+        let mut key = SmolStrBuilder::new();
+        // Half a key would be another lock's, and an empty one is refused.
+        Self(key.write_fmt(text).map(|()| key.finish()).unwrap_or_default())
     }
 }
 

@@ -95,7 +95,7 @@ async fn before_body<F: Future>(guard: &Guard, work: F) -> Result<F::Output, Loc
         // Polling the call says that it is not parked, and that its body may run.
         hold.call().inspect(|call| drop(call.poll(cx)));
         let polled = work.poll_unpin(cx);
-        hold.call().filter(|_| polled.is_pending()).inspect(|call| call.postpone());
+        hold.call().filter(|_| polled.is_pending()).inspect(|call| call.postpone(cx));
         polled
     });
     output.await

@@ -36,9 +36,11 @@ const PROMPTLY: Duration = Duration::from_millis(100);
 /// The same where a waiter must ask for itself, or a rival pauses between tries.
 const EVENTUALLY: Duration = Duration::from_millis(1100);
 
+/// A process, and one of its calls.
+type Name = (usize, CallId);
+
 /// What a call asked for.
 pub(super) struct Wish {
-    pub(super) process: usize,
     pub(super) keys: Vec<Key>,
     pub(super) terms: Terms,
     pub(super) wait: Duration,
@@ -62,8 +64,7 @@ pub(super) struct Checker {
     weather: Weather,
     /// How long a free key may go unused.
     prompt: Duration,
-    calls: BTreeMap<CallId, Call>,
-    last_call: CallId,
+    calls: BTreeMap<Name, Call>,
     last_tokens: BTreeMap<Key, u64>,
     kept_until: BTreeMap<Key, Moment>,
     /// When a body last ran, or nobody was waiting.
@@ -75,36 +76,25 @@ impl Checker {
     pub(super) fn new(weather: Weather, queues: bool) -> Self {
         let (calls, last_tokens, kept_until, counts, last_progress) = Default::default();
         let prompt = if weather == Weather::Calm && queues { PROMPTLY } else { EVENTUALLY };
-        Self {
-            weather,
-            prompt,
-            calls,
-            last_call: 0,
-            last_tokens,
-            kept_until,
-            last_progress,
-            counts,
-        }
+        Self { weather, prompt, calls, last_tokens, kept_until, last_progress, counts }
     }
 
-    pub(super) fn asked(&mut self, wish: Wish, now: Moment) -> CallId {
-        self.last_call += 1;
-        self.calls.insert(self.last_call, Call { wish, began: now, state: State::Waiting });
-        self.last_call
+    pub(super) fn asked(&mut self, id: Name, wish: Wish, now: Moment) {
+        self.calls.insert(id, Call { wish, began: now, state: State::Waiting });
     }
 
     /// What is left of a call's `wait`, unless that is for ever.
-    pub(super) fn wait_left(&self, call: CallId, now: Moment) -> Option<Duration> {
+    pub(super) fn wait_left(&self, call: Name, now: Moment) -> Option<Duration> {
         let Call { wish, began, .. } = &self.calls[&call];
         (wish.wait != Duration::MAX).then(|| (*began + wish.wait).since(now))
     }
 
-    pub(super) fn heard(&mut self, id: CallId, news: &News, now: Moment) {
+    pub(super) fn heard(&mut self, id: Name, news: &News, now: Moment) {
         let call = self.calls.get_mut(&id).expect("news of a call that is over");
         let outcome = match news {
             News::Stalled => return,
             News::Granted { tokens, until } => {
-                assert!(matches!(call.state, State::Waiting), "call {id} is granted twice");
+                assert!(matches!(call.state, State::Waiting), "call {id:?} is granted twice");
                 call.state = State::Running(tokens.to_vec(), *until);
                 return self.granted(id, tokens, now);
             }
@@ -114,7 +104,9 @@ impl Checker {
                 match loss {
                     Loss::NotRenewed if !call.wish.terms.renew => "not renewed",
                     Loss::MaxHold => "max_hold",
-                    _ if !matches!(self.weather, Weather::Stormy(_)) => panic!("call {id}: {loss}"),
+                    _ if !matches!(self.weather, Weather::Stormy(_)) => {
+                        panic!("call {id:?}: {loss}")
+                    }
                     Loss::Revoked => "revoked",
                     _ => "expired",
                 }
@@ -124,12 +116,12 @@ impl Checker {
                 assert!(refused.0 < wish.keys.len());
                 match refused.1 {
                     Refusal::ShuttingDown => "shutting down",
-                    _ if now < began + wish.wait => panic!("call {id} is refused early"),
+                    _ if now < began + wish.wait => panic!("call {id:?} is refused early"),
                     Refusal::Busy(_) => "busy",
                     Refusal::Store(_) if matches!(self.weather, Weather::Stormy(_)) => {
                         "unavailable"
                     }
-                    Refusal::Store(ref error) => panic!("call {id}: {error}"),
+                    Refusal::Store(ref error) => panic!("call {id:?}: {error}"),
                 }
             }
             News::Left => return drop(self.calls.remove(&id)),
@@ -137,12 +129,12 @@ impl Checker {
         self.count(outcome);
     }
 
-    fn granted(&mut self, id: CallId, tokens: &[u64], now: Moment) {
+    fn granted(&mut self, id: Name, tokens: &[u64], now: Moment) {
         let Wish { keys, terms, .. } = &self.calls[&id].wish;
         for (key, &token) in keys.iter().zip(tokens) {
             let kept_until = self.kept_until.get(key).copied().unwrap_or_default();
-            assert!(now >= kept_until, "call {id} has {key:?} during a min_hold");
-            assert!(token > 0, "call {id} has no token");
+            assert!(now >= kept_until, "call {id:?} has {key:?} during a min_hold");
+            assert!(token > 0, "call {id:?} has no token");
         }
         let kind = [
             match terms.mode {
@@ -160,12 +152,11 @@ impl Checker {
     /// keys and for how long.
     pub(super) fn ending(
         &mut self,
-        id: CallId,
-        process: usize,
+        id: Name,
         is_held: bool,
         now: Moment,
     ) -> Option<(usize, Duration)> {
-        let call = self.calls.get_mut(&id).filter(|call| call.wish.process == process)?;
+        let call = self.calls.get_mut(&id)?;
         let has_run =
             matches!(std::mem::replace(&mut call.state, State::Ending), State::Running(..));
         let (min_hold, keys) =
@@ -179,19 +170,19 @@ impl Checker {
     }
 
     pub(super) fn crashed(&mut self, process: usize) {
-        self.calls.retain(|_, call| call.wish.process != process);
+        self.calls.retain(|(its, _), _| *its != process);
         self.count("crash");
     }
 
     pub(super) fn check(&mut self, processes: &mut [Process], model: &Model, now: Moment) {
         let mut holders = BTreeMap::<&Key, Vec<(Mode, u64)>>::new();
         for (id, Call { wish, began, state }) in &self.calls {
-            let process = &mut processes[wish.process];
+            let process = &mut processes[id.0];
             match state {
                 // As a body does before each poll, even one that has been paused.
                 State::Running(tokens, until) => {
                     let reading = process.reading(now);
-                    if reading < *until || reading < process.client.lease_end(*id) {
+                    if reading < *until || reading < process.client.lease_end(id.1) {
                         for (key, token) in wish.keys.iter().zip(tokens) {
                             holders.entry(key).or_default().push((wish.terms.mode, *token));
                         }
@@ -199,7 +190,7 @@ impl Checker {
                 }
                 State::Waiting if !matches!(self.weather, Weather::Stormy(_)) => {
                     let limit = wish.wait.max(TIMEOUT).saturating_add(PROMPTLY);
-                    assert!(now < *began + limit, "call {id} outlasts its wait");
+                    assert!(now < *began + limit, "call {id:?} outlasts its wait");
                 }
                 _ => {}
             }

@@ -221,19 +221,18 @@ impl Process {
         let hand_off = mode == Mode::Exclusive && renew && min_hold.is_none() && !is_fair;
         let ask = Ask { keys: keys.clone().into(), terms, wait, hand_off, nested: rng.bool() };
 
-        let call =
-            checker.asked(Wish { process: self.index, keys, terms, wait, min_hold }, scene.now);
-        self.client.ask(call, ask);
+        let call = self.client.ask(ask);
+        checker.asked((self.index, call), Wish { keys, terms, wait, min_hold }, scene.now);
         if is_dropped {
             self.plan(scene.up_to(millis(20)), Happening::End(call), scene);
         }
     }
 
     fn hear(&mut self, call: CallId, news: News, scene: &mut Scene, checker: &mut Checker) {
-        checker.heard(call, &news, scene.now);
+        checker.heard((self.index, call), &news, scene.now);
         match news {
             News::Stalled => {
-                if let Some(left) = checker.wait_left(call, scene.now) {
+                if let Some(left) = checker.wait_left((self.index, call), scene.now) {
                     self.plan(left, Happening::GiveUp(call), scene);
                 }
             }
@@ -261,7 +260,7 @@ impl Process {
     fn end(&mut self, call: CallId, scene: &mut Scene, checker: &mut Checker) {
         let now = self.client.claims().now();
         let is_held = now < self.client.lease_end(call);
-        if let Some((keys, min_hold)) = checker.ending(call, self.index, is_held, scene.now) {
+        if let Some((keys, min_hold)) = checker.ending((self.index, call), is_held, scene.now) {
             (0..keys).for_each(|index| self.client.keep(call, index, now + min_hold));
         } else if scene.rng.u8(..10) == 0 {
             // A commit that failed to remove its claims leaves them to the release.

@@ -144,6 +144,7 @@ impl World {
             0 | 1 => processes[index].paused_until = scene.now + span,
             2 => {
                 checker.crashed(index);
+                scene.agenda.retain(|_, step| !matches!(step, Step::At(at, _) if *at == index));
                 processes[index] = Process::start(index, network.queues, scene);
             }
             3 => network.down_until = scene.now + span,
