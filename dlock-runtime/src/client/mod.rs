@@ -229,6 +229,7 @@ impl Client {
     }
 
     /// Notes that the sealed claims of a call have been removed.
+    #[cfg(any(feature = "postgres", feature = "mysql"))]
     pub(crate) fn removed(&mut self, id: CallId) {
         for serial in find(&self.calls, id).into_iter().flat_map(Call::claims) {
             self.lines.claims.change(serial, claim::Claim::forget);

@@ -44,7 +44,7 @@ struct Inner {
     stopping: SetOnce<()>,
 }
 
-#[derive(Clone, Default)]
+#[derive(Clone)]
 struct Name {
     text: String,
     driver: usize,

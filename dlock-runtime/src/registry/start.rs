@@ -66,7 +66,8 @@ impl Config {
             names.push(Name {
                 text: name.to_owned(),
                 driver: known.unwrap_or(distinct.len()),
-                ..Name::default()
+                #[cfg(any(feature = "postgres", feature = "mysql"))]
+                transactions: None,
             });
             distinct.extend(known.is_none().then_some((name, backend)));
         }

@@ -5,7 +5,7 @@ use std::{collections::BTreeMap, time::Duration};
 use super::{
     network::TIMEOUT,
     process::Process,
-    world::{KEYS, Weather, millis},
+    world::{KEYS, Weather},
 };
 use crate::{
     client::{CallId, News, Refusal, Terms},
@@ -65,7 +65,8 @@ pub(super) struct Checker {
     /// How long a free key may go unused.
     prompt: Duration,
     calls: BTreeMap<Name, Call>,
-    last_tokens: BTreeMap<Key, u64>,
+    /// The latest exclusive holder of each key, and its token.
+    last_tokens: BTreeMap<Key, (Name, u64)>,
     kept_until: BTreeMap<Key, Moment>,
     /// When a body last ran, or nobody was waiting.
     last_progress: Moment,
@@ -185,6 +186,12 @@ impl Checker {
                     if reading < *until || reading < process.client.lease_end(id.1) {
                         for (key, token) in wish.keys.iter().zip(tokens) {
                             holders.entry(key).or_default().push((wish.terms.mode, *token));
+                            if wish.terms.mode == Mode::Exclusive {
+                                let this = (*id, *token);
+                                let last = self.last_tokens.insert(key.clone(), this);
+                                let rises = last.is_none_or(|last| last == this || last.1 < *token);
+                                assert!(rises, "the token of {key:?} went {last:?} to {this:?}");
+                            }
                         }
                     }
                 }
@@ -197,10 +204,6 @@ impl Checker {
         }
         for (&key, holders) in &holders {
             check_holders(key, holders, model, now);
-            if let [(Mode::Exclusive, token)] = holders[..] {
-                let last = self.last_tokens.insert(key.clone(), token);
-                assert!(last <= Some(token), "the token of {key:?} fell from {last:?} to {token}");
-            }
         }
         self.check_progress(!holders.is_empty(), now);
     }
@@ -209,8 +212,9 @@ impl Checker {
     fn check_progress(&mut self, is_in_use: bool, now: Moment) {
         let is_waiting = |call: &Call| matches!(call.state, State::Waiting);
         let is_ending = |call: &Call| matches!(call.state, State::Ending);
+        // Nothing announces a `min_hold`, so those who were waiting already learn of it by asking.
         let kept_until =
-            self.kept_until.values().max().map_or(Moment(0), |until| *until + millis(50));
+            self.kept_until.values().max().map_or(Moment(0), |until| *until + EVENTUALLY);
         let since = self.last_progress.max(kept_until);
         let is_stormy = matches!(self.weather, Weather::Stormy(_));
         if is_in_use
