@@ -7,7 +7,8 @@ use crate::store::{Profile, Setup, StoreError, async_trait};
 
 /// One database's SQL: for the lock table, for fences and for transactions.
 pub struct Dialect {
-    /// The database's name in errors, and in sqlx.
+    /// The database's name in a transaction's errors, and in sqlx.
+    #[cfg(any(feature = "postgres", feature = "mysql"))]
     pub(crate) name: &'static str,
     pub(super) server: Open,
 

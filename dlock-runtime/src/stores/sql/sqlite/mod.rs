@@ -26,6 +26,7 @@ use super::{
 use crate::store::{Placement, Profile, Setup, StoreError, async_trait};
 
 pub(crate) static DIALECT: Dialect = Dialect {
+    #[cfg(any(feature = "postgres", feature = "mysql"))]
     name: "SQLite",
     server: |setup, tables| Ok(Box::new(Sqlite::new(setup, tables)?)),
     now: "(CAST(round(unixepoch('subsec') * 1000) AS INTEGER) * 1000)",
