@@ -18,170 +18,117 @@ pub(crate) fn in_body() -> bool {
     BODY.get().is_some_and(|task| task == task::try_id())
 }
 
-/// Why a locked call did not give its body's result.
-///
-/// Every variant names the key and the backend. Either is empty where there is none, as in a
-/// start-up error. [`safe_to_retry`](Self::safe_to_retry) says whether any work may have been done.
-/// [`source`](Error::source) gives the store's own error where there is one, such as a `sqlx::Error`.
-#[derive(Clone, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum LockError {
+/// Defines [`LockError`], and gives each variant the fields that all have.
+macro_rules! variants {
+    ($($(#[$about:meta])* $variant:ident { $($fields:tt)* },)*) => {
+        /// Why a locked call did not give its body's result.
+        ///
+        /// Every variant names the key and the backend. Either is empty where there is none, as in a
+        /// start-up error. [`safe_to_retry`](Self::safe_to_retry) says whether any work may have been done.
+        /// [`source`](Error::source) gives the store's own error where there is one, such as a `sqlx::Error`.
+        #[derive(Clone, Debug, PartialEq, Eq)]
+        #[non_exhaustive]
+        pub enum LockError {$(
+            $(#[$about])*
+            #[non_exhaustive]
+            $variant {
+                /// The key.
+                key: String,
+                /// The backend's name.
+                backend: String,
+                $($fields)*
+                #[doc(hidden)]
+                detail: Detail,
+            },
+        )*}
+
+        impl LockError {
+            fn subject(&self) -> (&str, &str, &Detail) {
+                match self { $(Self::$variant { key, backend, detail, .. } => (key, backend, detail)),* }
+            }
+
+            fn detail(&mut self) -> &mut Detail {
+                match self { $(Self::$variant { detail, .. } => detail),* }
+            }
+        }
+    };
+}
+
+variants! {
     /// Another held the key for all of `wait`. The body never ran.
-    #[non_exhaustive]
     Busy {
-        /// The key.
-        key: String,
-        /// The backend's name.
-        backend: String,
         /// Who was first in the queue, if the store said.
         holder: Option<Owner>,
         /// How long the call was allowed to wait.
         waited: Duration,
-        #[doc(hidden)]
-        detail: Detail,
     },
     /// The store did not answer, or could grant nothing, for all of `wait`. The body never ran.
-    #[non_exhaustive]
     Unavailable {
-        /// The key.
-        key: String,
-        /// The backend's name.
-        backend: String,
         /// The last failure.
         reason: String,
-        #[doc(hidden)]
-        detail: Detail,
     },
     /// The call could only have waited for itself. The body never ran.
-    #[non_exhaustive]
     Deadlock {
-        /// The key.
-        key: String,
-        /// The backend's name.
-        backend: String,
         /// What waits for what.
         reason: String,
-        #[doc(hidden)]
-        detail: Detail,
     },
     /// A key is empty or too long, or there are too many or none. The body never ran.
-    #[non_exhaustive]
     InvalidKey {
-        /// The key.
-        key: String,
-        /// The backend's name.
-        backend: String,
         /// What is wrong with it.
         reason: String,
-        #[doc(hidden)]
-        detail: Detail,
     },
     /// A setting is wrong. The body never ran.
-    #[non_exhaustive]
     Config {
-        /// The key.
-        key: String,
-        /// The backend's name.
-        backend: String,
         /// What is wrong, and the fix.
         reason: String,
-        #[doc(hidden)]
-        detail: Detail,
     },
     /// [`shutdown`](crate::shutdown) has begun. The body never ran, unless it is a leader's, which
     /// was dropped.
-    #[non_exhaustive]
-    ShuttingDown {
-        /// The key.
-        key: String,
-        /// The backend's name.
-        backend: String,
-        #[doc(hidden)]
-        detail: Detail,
-    },
+    ShuttingDown {},
     /// The lease ended before the body did. The body ran in part or in whole.
-    #[non_exhaustive]
     Lost {
-        /// The key.
-        key: String,
-        /// The backend's name.
-        backend: String,
         /// What ended the lease.
         reason: Loss,
-        #[doc(hidden)]
-        detail: Detail,
     },
     /// Every optimistic attempt lost to another writer, and was rolled back.
-    #[non_exhaustive]
     Conflict {
-        /// The key.
-        key: String,
-        /// The backend's name.
-        backend: String,
         /// What got in the way.
         reason: String,
-        #[doc(hidden)]
-        detail: Detail,
     },
     /// The body's transaction may or may not have committed. It is not run again.
-    #[non_exhaustive]
     CommitUnknown {
-        /// The key.
-        key: String,
-        /// The backend's name.
-        backend: String,
         /// Why no answer came.
         reason: String,
-        #[doc(hidden)]
-        detail: Detail,
     },
     /// The database refused to commit the body's transaction, so none of it took effect.
-    #[non_exhaustive]
     CommitRefused {
-        /// The key.
-        key: String,
-        /// The backend's name.
-        backend: String,
         /// The database's reason.
         reason: String,
-        #[doc(hidden)]
-        detail: Detail,
     },
 }
 
-/// What ended a lease.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+/// What ended a lease. Each variant displays as its description.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, displaydoc::Display)]
 #[non_exhaustive]
 pub enum Loss {
-    /// It ran out before a renewal was confirmed.
+    /// its lease ran out before the store confirmed a renewal
     Expired,
-    /// The store no longer has the claim.
+    /// the store no longer has its claim
     Gone,
-    /// An operator revoked it.
+    /// it was revoked
     Revoked,
-    /// The body outlasted `max_hold`.
+    /// the body outlasted `max_hold`
     MaxHold,
-    /// The body outlasted the one `ttl` of `renew = false`.
+    /// the body outlasted its `ttl`, and `renew` is off
     NotRenewed,
-    /// The grace period of a shutdown ended.
+    /// dlock shut down before the body ended
     Shutdown,
-    /// The call that held it has returned.
+    /// the call that held it has returned
     Released,
-    /// A fenced write found that a newer token has written.
+    /// a newer token has written
     Fenced,
-    /// This process is a forked copy of the one that holds it.
+    /// it is held by the process that this one was forked from
     Forked,
-}
-
-/// The pattern that matches every variant, and binds the fields that they share.
-macro_rules! any_variant {
-    ($key:pat, $backend:pat, $detail:pat) => {
-        any_variant!($key, $backend, $detail, Busy Unavailable Deadlock InvalidKey Config
-            ShuttingDown Lost Conflict CommitUnknown CommitRefused)
-    };
-    ($key:pat, $backend:pat, $detail:pat, $($variant:ident)*) => {
-        ($(Self::$variant { key: $key, backend: $backend, detail: $detail, .. })|*)
-    };
 }
 
 impl LockError {
@@ -222,9 +169,16 @@ impl LockError {
         !self.body_ran() && !self.subject().2.after_body
     }
 
-    fn subject(&self) -> (&str, &str, &Detail) {
-        let any_variant!(key, backend, detail) = self;
-        (key, backend, detail)
+    /// The same error, from a call that comes after a locked body has run.
+    pub(crate) fn following_a_body(mut self) -> Self {
+        self.detail().after_body = true;
+        self
+    }
+
+    /// The same error, with the source of `cause` as its own.
+    pub(crate) fn caused_by(mut self, cause: StoreError) -> Self {
+        self.detail().cause = Some(cause);
+        self
     }
 }
 
@@ -259,22 +213,6 @@ impl Subject<'_> {
             _ => error!(self, Unavailable, reason: error.to_string()),
         }
         .caused_by(error)
-    }
-}
-
-impl LockError {
-    /// The same error, from a call that comes after a locked body has run.
-    pub(crate) fn following_a_body(mut self) -> Self {
-        let any_variant!(_, _, detail) = &mut self;
-        detail.after_body = true;
-        self
-    }
-
-    /// The same error, with the source of `cause` as its own.
-    pub(crate) fn caused_by(mut self, cause: StoreError) -> Self {
-        let any_variant!(_, _, detail) = &mut self;
-        detail.cause = Some(cause);
-        self
     }
 }
 
@@ -329,22 +267,6 @@ impl fmt::Display for LockError {
             }
             Self::CommitRefused { reason, .. } => write!(f, " could not commit: {reason}"),
         }
-    }
-}
-
-impl fmt::Display for Loss {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(match self {
-            Self::Expired => "its lease ran out before the store confirmed a renewal",
-            Self::Gone => "the store no longer has its claim",
-            Self::Revoked => "it was revoked",
-            Self::MaxHold => "the body outlasted `max_hold`",
-            Self::NotRenewed => "the body outlasted its `ttl`, and `renew` is off",
-            Self::Shutdown => "dlock shut down before the body ended",
-            Self::Released => "the call that held it has returned",
-            Self::Fenced => "a newer token has written",
-            Self::Forked => "it is held by the process that this one was forked from",
-        })
     }
 }
 

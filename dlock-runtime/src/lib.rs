@@ -40,6 +40,22 @@
 //!
 //! `memory://` is always there. The manual is the `docs` folder of the repository.
 
+#![cfg_attr(
+    not(all(feature = "postgres", feature = "mysql")),
+    allow(dead_code, reason = "some of the shared code is there for only one database")
+)]
+
+/// Implements `Debug` with only the given fields, which keeps secrets and inner state out of logs.
+macro_rules! debug_shows {
+    ($type:ident, $this:ident $(, $name:ident: $value:expr)*) => {
+        impl std::fmt::Debug for $type {
+            fn fmt(&$this, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+                f.debug_struct(stringify!($type))$(.field(stringify!($name), &$value))*.finish_non_exhaustive()
+            }
+        }
+    };
+}
+
 mod background;
 mod client;
 mod config;

@@ -12,8 +12,8 @@ use tokio::{
     task::JoinHandle,
 };
 
-pub use self::report::report;
-pub(crate) use self::report::shielded;
+pub use self::report::log;
+pub(crate) use self::report::{report, shielded};
 
 thread_local!(static IS_BACKGROUND: Cell<bool> = const { Cell::new(false) });
 

@@ -37,9 +37,19 @@ pub(crate) fn shielded(work: impl FnOnce()) {
     _ = catch_unwind(AssertUnwindSafe(work));
 }
 
-/// Runs `line`, which logs or records something, on a thread that is kept for that. A subscriber
-/// that blocks or panics then harms no lock.
-pub fn report(line: impl FnOnce() + Send + 'static) {
+/// Logs `line` about `backend` as a warning, for information or else for debugging. A subscriber
+/// that blocks or panics on it harms no lock.
+pub fn log(level: Level, backend: &str, line: impl fmt::Display) {
+    let (backend, line) = (backend.to_owned(), line.to_string());
+    report(move || match level {
+        Level::ERROR | Level::WARN => tracing::warn!(target: "dlock", backend, "{line}"),
+        Level::INFO => tracing::info!(target: "dlock", backend, "{line}"),
+        _ => tracing::debug!(target: "dlock", backend, "{line}"),
+    });
+}
+
+/// Runs `line`, which logs or records something, on a thread that is kept for that.
+pub(crate) fn report(line: impl FnOnce() + Send + 'static) {
     type Report = Box<dyn FnOnce() + Send>;
     static QUEUE: LazyLock<mpsc::Sender<Report>> = LazyLock::new(|| {
         let (queue, reports) = mpsc::channel();

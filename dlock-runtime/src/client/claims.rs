@@ -7,12 +7,11 @@ use std::{
     time::Duration,
 };
 
-use backon::{BackoffBuilder, ExponentialBuilder};
 use foldhash::fast::FixedState;
 use slab::Slab;
 
 use super::{
-    Map, REPEAT,
+    Map,
     claim::{Claim, Due, Notice, Retry, Serial, Terms},
     outbox::Outbox,
     shrink, take_out,
@@ -280,13 +279,7 @@ impl Claims {
 impl Context {
     /// The pause after this many failures in a row: 5 ms to half a second.
     pub(super) fn back_off(&mut self, failures: u8) -> Duration {
-        let pauses = ExponentialBuilder::new()
-            .with_min_delay(Duration::from_millis(5))
-            .with_max_delay(Duration::from_millis(250))
-            .with_jitter()
-            .with_jitter_seed(self.random.u64(..))
-            .without_max_times();
-        pauses.build().nth(usize::from(failures.clamp(1, 8) - 1)).unwrap_or(REPEAT)
+        store::back_off(failures.into(), [5, 250], self.random.u64(..))
     }
 }
 

@@ -1,6 +1,6 @@
 //! One backend's settings.
 
-use std::{any::Any, error::Error, fmt, sync::Arc, time::Duration};
+use std::{any::Any, error::Error, sync::Arc, time::Duration};
 
 use crate::store::{Connect, Credentials, CredentialsCallback, Endpoint, Tls};
 
@@ -92,34 +92,19 @@ impl BackendConfig {
         (&self.endpoint, &self.table) == (&other.endpoint, &other.table)
             && (self.create_tables, custom(self)) == (other.create_tables, custom(other))
     }
+}
 
-    pub(crate) fn same_as(&self, other: &Self) -> bool {
+/// Pools, callbacks and custom stores are equal only to their clones.
+impl PartialEq for BackendConfig {
+    fn eq(&self, other: &Self) -> bool {
         self.same_store(other) && self.pool_identity == other.pool_identity
     }
 }
 
-impl fmt::Debug for BackendConfig {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("BackendConfig")
-            .field("scheme", &self.endpoint.scheme())
-            .finish_non_exhaustive()
-    }
-}
+debug_shows!(BackendConfig, self, scheme: self.endpoint.scheme());
 
-impl From<&str> for BackendConfig {
-    fn from(url: &str) -> Self {
-        Self::new(url)
-    }
-}
-
-impl From<String> for BackendConfig {
-    fn from(url: String) -> Self {
-        Self::new(url)
-    }
-}
-
-impl From<&String> for BackendConfig {
-    fn from(url: &String) -> Self {
+impl<Url: AsRef<str>> From<Url> for BackendConfig {
+    fn from(url: Url) -> Self {
         Self::new(url)
     }
 }

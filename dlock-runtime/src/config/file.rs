@@ -1,11 +1,12 @@
 //! Settings as they sit in an application's own file.
 
-use std::{collections::BTreeMap, fmt};
+use std::{collections::BTreeMap, iter};
 
 use serde::{
     Deserialize, Deserializer,
-    de::{self, MapAccess, Visitor, value::MapAccessDeserializer},
+    de::{Error, MapAccess, Unexpected},
 };
+use serde_untagged::UntaggedEnumVisitor;
 
 use super::{BackendConfig, Config};
 use crate::store::Tls;
@@ -24,7 +25,7 @@ struct ConfigTable {
 /// Keeps a name that is given twice, for the start-up check to refuse.
 struct Backends(Vec<(String, BackendConfig)>);
 
-#[derive(Deserialize)]
+#[derive(Deserialize, Default)]
 #[serde(deny_unknown_fields)]
 struct BackendTable {
     url: String,
@@ -49,58 +50,28 @@ impl<'de> Deserialize<'de> for Config {
 
 impl<'de> Deserialize<'de> for Backends {
     fn deserialize<D: Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
-        struct Names;
-
-        impl<'de> Visitor<'de> for Names {
-            type Value = Backends;
-
-            fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-                f.write_str("a table of backends by name")
-            }
-
+        const WANTED: &str = "a table of backends by name";
+        UntaggedEnumVisitor::new()
+            .expecting(WANTED)
             // serde's own message would quote the text, which is likely a URL with a password.
-            fn visit_str<E: de::Error>(self, _: &str) -> Result<Backends, E> {
-                Err(E::invalid_type(de::Unexpected::Other("a string"), &self))
-            }
-
-            fn visit_map<A: MapAccess<'de>>(self, mut map: A) -> Result<Backends, A::Error> {
-                let entries = std::iter::from_fn(|| map.next_entry().transpose());
-                entries.collect::<Result<_, _>>().map(Backends)
-            }
-        }
-
-        from.deserialize_any(Names)
+            .string(|_| Err(Error::invalid_type(Unexpected::Other("a string"), &WANTED)))
+            .map(|mut map| iter::from_fn(|| map.next_entry().transpose()).collect())
+            .deserialize(from)
+            .map(Self)
     }
 }
 
 impl<'de> Deserialize<'de> for BackendConfig {
     fn deserialize<D: Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
-        struct UrlOrTable;
-
-        impl<'de> Visitor<'de> for UrlOrTable {
-            type Value = BackendConfig;
-
-            fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-                f.write_str("a URL, or a table with `url`")
-            }
-
-            fn visit_str<E: de::Error>(self, url: &str) -> Result<BackendConfig, E> {
-                Ok(BackendConfig::new(url))
-            }
-
-            fn visit_map<A: MapAccess<'de>>(self, map: A) -> Result<BackendConfig, A::Error> {
-                let BackendTable { url, timeout, tls, table, create_tables } =
-                    BackendTable::deserialize(MapAccessDeserializer::new(map))?;
-                let timeout = timeout.map(|text| humantime::parse_duration(&text.to_lowercase()));
-                let timeout = timeout.transpose().map_err(|_| {
-                    de::Error::custom(r#"`timeout` must be a duration, such as "500ms""#)
-                })?;
-                let mut config = BackendConfig { table, create_tables, ..BackendConfig::new(url) };
-                (config.endpoint.timeout, config.endpoint.tls) = (timeout, tls);
-                Ok(config)
-            }
-        }
-
-        from.deserialize_any(UrlOrTable)
+        let BackendTable { url, timeout, tls, table, create_tables } = UntaggedEnumVisitor::new()
+            .expecting("a URL, or a table with `url`")
+            .string(|url| Ok(BackendTable { url: url.to_owned(), ..BackendTable::default() }))
+            .map(|map| map.deserialize())
+            .deserialize(from)?;
+        let timeout = timeout.map(|text| humantime::parse_duration(&text.to_lowercase()));
+        let wrong = |_| Error::custom(r#"`timeout` must be a duration, such as "500ms""#);
+        let mut config = Self { table, create_tables, ..Self::new(url) };
+        (config.endpoint.timeout, config.endpoint.tls) = (timeout.transpose().map_err(wrong)?, tls);
+        Ok(config)
     }
 }

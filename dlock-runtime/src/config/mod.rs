@@ -72,7 +72,7 @@ pub fn configure() -> Config {
 ///     .await?;
 /// # Ok(()) }
 /// ```
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq)]
 #[must_use = "nothing connects until `install` or `connect` is awaited"]
 pub struct Config {
     pub(crate) namespace: String,
@@ -195,17 +195,6 @@ impl Config {
                  or mark one with `.default_backend`"
             ),
         }
-    }
-
-    pub(crate) fn same_as(&self, other: &Self) -> bool {
-        fn stores(config: &Config) -> impl Iterator<Item = &BackendConfig> {
-            config.backends.iter().map(|(_, backend)| backend).chain(&config.fallback)
-        }
-        (&self.namespace, &self.default) == (&other.namespace, &other.default)
-            && (&self.aliases, &self.unused) == (&other.aliases, &other.unused)
-            && self.names().eq(other.names())
-            && self.fallback.is_some() == other.fallback.is_some()
-            && stores(self).zip(stores(other)).all(|(a, b)| a.same_as(b))
     }
 
     fn names(&self) -> impl Iterator<Item = &str> {

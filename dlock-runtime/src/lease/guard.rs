@@ -1,9 +1,6 @@
 //! Owns a held lock, and gives it back.
 
-use std::{
-    fmt,
-    pin::{Pin, pin},
-};
+use std::pin::{Pin, pin};
 
 use futures_util::future::OptionFuture;
 use tracing::Span;
@@ -148,8 +145,4 @@ impl Drop for Guard {
     }
 }
 
-impl fmt::Debug for Guard {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_tuple("Guard").field(&self.lease).finish()
-    }
-}
+debug_shows!(Guard, self, lease: self.lease);

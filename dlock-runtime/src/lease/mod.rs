@@ -6,7 +6,7 @@ mod guard;
 pub(crate) mod hold;
 mod watch;
 
-use std::{fmt, sync::atomic::Ordering::SeqCst, time::Duration};
+use std::{sync::atomic::Ordering::SeqCst, time::Duration};
 
 use triomphe::Arc;
 
@@ -119,12 +119,4 @@ impl Lease {
     }
 }
 
-impl fmt::Debug for Lease {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Lease")
-            .field("key", &self.key())
-            .field("backend", &self.backend())
-            .field("token", &self.token())
-            .finish_non_exhaustive()
-    }
-}
+debug_shows!(Lease, self, key: self.key(), backend: self.backend(), token: self.token());

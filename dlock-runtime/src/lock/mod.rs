@@ -232,12 +232,4 @@ impl Lock {
     }
 }
 
-impl fmt::Debug for Lock {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Lock")
-            .field("keys", &self.keys)
-            .field("backend", &self.backend)
-            .field("ttl", &self.ttl)
-            .finish_non_exhaustive()
-    }
-}
+debug_shows!(Lock, self, keys: self.keys, backend: self.backend, ttl: self.ttl);

@@ -170,8 +170,4 @@ impl Backend {
     }
 }
 
-impl fmt::Debug for Backend {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_tuple("Backend").field(&self.name()).finish()
-    }
-}
+debug_shows!(Backend, self, name: self.name());

@@ -6,7 +6,7 @@ mod queue;
 mod shutdown;
 mod start;
 
-use std::{borrow::Cow, fmt, sync::Arc};
+use std::{borrow::Cow, sync::Arc};
 
 use futures_util::future::try_join_all;
 use tokio::sync::SetOnce;
@@ -90,7 +90,6 @@ impl Registry {
         }
     }
 
-    #[cfg(any(feature = "redis", feature = "postgres", feature = "mysql", feature = "sqlite"))]
     pub(crate) fn namespace(&self) -> &str {
         &self.0.config.namespace
     }
@@ -105,8 +104,4 @@ impl Registry {
     }
 }
 
-impl fmt::Debug for Registry {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_tuple("Registry").field(&self.0.config).finish()
-    }
-}
+debug_shows!(Registry, self, config: self.0.config);

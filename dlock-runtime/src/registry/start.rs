@@ -39,7 +39,7 @@ impl Config {
                 INSTALLED.get_or_init(|| registry)
             }
         };
-        if !installed.0.config.same_as(&self) {
+        if installed.0.config != self {
             return Err(NOTHING.config(
                 "different settings are already installed; install once, or use `connect()` and \
                  `scope` for a second set of backends",
@@ -79,7 +79,7 @@ impl Config {
         // Names with the same settings share their transactions' pool too.
         #[cfg(any(feature = "postgres", feature = "mysql"))]
         for (at, &(name, backend)) in named.iter().enumerate() {
-            names[at].transactions = match named[..at].iter().position(|it| it.1.same_as(backend)) {
+            names[at].transactions = match named[..at].iter().position(|it| it.1 == backend) {
                 Some(twin) => names[twin].transactions.clone(),
                 None => {
                     let Driver { store, background, .. } = &*drivers[names[at].driver].0;

@@ -21,7 +21,7 @@ pub const PASS_BITS: u32 = 10;
 pub type Front = Arc<[Claim]>;
 
 /// Names one claim, for good.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub struct ClaimId {
     /// Random, and the same for all claims of one backend in one process. Wake-ups go to it.
     pub client: u64,

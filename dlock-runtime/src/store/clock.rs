@@ -2,6 +2,8 @@
 
 use std::{ops::Add, time::Duration};
 
+use backon::{BackoffBuilder, ExponentialBuilder};
+
 /// A reading of this machine's monotonic clock. Unlike [`std::time::Instant`], it goes on
 /// counting while the machine is suspended (on Linux, Android and Apple systems).
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
@@ -45,6 +47,16 @@ impl Add<Duration> for Moment {
     fn add(self, span: Duration) -> Self {
         Self(self.0.saturating_add(span.as_nanos().try_into().unwrap_or(u64::MAX)))
     }
+}
+
+/// The pause after this many failures in a row. It doubles from the first of `milliseconds` up to
+/// the second, and `seed` adds up to as much again.
+#[must_use]
+pub fn back_off(failures: u32, milliseconds: [u64; 2], seed: u64) -> Duration {
+    let [first, longest] = milliseconds.map(Duration::from_millis);
+    let pauses = ExponentialBuilder::new().with_min_delay(first).with_max_delay(longest);
+    let pauses = pauses.with_jitter().with_jitter_seed(seed).without_max_times();
+    pauses.build().nth(failures.clamp(1, 10) as usize - 1).unwrap_or(longest)
 }
 
 #[cfg(unix)]

@@ -1,6 +1,6 @@
 //! Passwords that change while a program runs.
 
-use std::{any::TypeId, error::Error, fmt, sync::Arc, time::Duration};
+use std::{any::TypeId, error::Error, sync::Arc, time::Duration};
 
 use futures_util::{FutureExt, future::BoxFuture};
 use once_cell::sync::OnceCell;
@@ -40,11 +40,7 @@ impl Credentials {
     }
 }
 
-impl fmt::Debug for Credentials {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Credentials").field("user", &self.user).finish_non_exhaustive()
-    }
-}
+debug_shows!(Credentials, self, user: self.user);
 
 /// The credentials, or why there are none.
 type Fetched = Result<Credentials, String>;

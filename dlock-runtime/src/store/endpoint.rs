@@ -146,11 +146,7 @@ impl Endpoint {
     }
 }
 
-impl fmt::Debug for Endpoint {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Endpoint").field("scheme", &self.scheme()).finish_non_exhaustive()
-    }
-}
+debug_shows!(Endpoint, self, scheme: self.scheme());
 
 const STRAY: &str = "it has a stray `@` or `#`";
 

@@ -67,6 +67,18 @@ impl StoreError {
         self
     }
 
+    /// Whether its kind is [`Config`](StoreErrorKind::Config).
+    #[must_use]
+    pub fn is_config(&self) -> bool {
+        self.0.kind == StoreErrorKind::Config
+    }
+
+    /// For how long the store grants nothing, if it is [recovering](Self::recovering).
+    #[must_use]
+    pub fn recovery_left(&self) -> Option<Duration> {
+        if let StoreErrorKind::Recovering(left) = self.0.kind { Some(left) } else { None }
+    }
+
     /// Whether it was made with [`permanent`](Self::permanent).
     #[must_use]
     pub fn is_permanent(&self) -> bool {
@@ -76,19 +88,15 @@ impl StoreError {
     /// What this means on a backend that has worked: see [`StoreErrorKind::Config`].
     #[must_use]
     pub fn after_start_up(mut self) -> Self {
-        if self.0.kind == StoreErrorKind::Config && !self.0.permanent {
+        if self.is_config() && !self.0.permanent {
             self.0.kind = StoreErrorKind::Unavailable;
         }
         self
     }
 
     fn new(kind: StoreErrorKind, message: &dyn fmt::Display) -> Self {
-        Self(Box::new(Inner {
-            kind,
-            message: message.to_string().into(),
-            permanent: false,
-            cause: None,
-        }))
+        let message = message.to_string().into();
+        Self(Box::new(Inner { kind, message, permanent: false, cause: None }))
     }
 
     /// What this means for the caller.

@@ -1,6 +1,6 @@
 //! News from a store that no request asked for.
 
-use std::{fmt, sync::Arc};
+use std::sync::Arc;
 
 use super::{Claim, ClaimId, Key};
 
@@ -60,8 +60,4 @@ impl Events {
     }
 }
 
-impl fmt::Debug for Events {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Events").field("client", &self.client).finish_non_exhaustive()
-    }
-}
+debug_shows!(Events, self, client: self.client);

@@ -41,7 +41,7 @@ pub use async_trait::async_trait;
 pub use self::suite::Suite;
 pub use self::{
     claim::{Claim, ClaimId, Front, Mode, Owner, PASS_BITS, Ticket},
-    clock::Moment,
+    clock::{Moment, back_off},
     credentials::{Credentials, CredentialsCallback},
     endpoint::{Endpoint, Login},
     error::{StoreError, StoreErrorKind},
@@ -54,7 +54,7 @@ pub use self::{
     tls::{Pem, Tls},
     trust::Trust,
 };
-pub use crate::background::{Task, is_background, report, supervise};
+pub use crate::background::{Task, is_background, log, supervise};
 
 /// Opens a store. Runs once per backend, on dlock's own thread.
 #[async_trait]
@@ -91,7 +91,7 @@ pub trait Store: Any + Send + Sync {
     /// What the store can do, and how to drive it.
     fn profile(&self) -> Profile;
 
-    /// A link that connects on first use, on the runtime that uses it.
+    /// A link that connects on first use. It is asked for on the runtime that will use it.
     fn link(&self) -> Box<dyn Link>;
 
     /// Which server has `key`. Servers get batches of their own, so that a frozen one holds up no

@@ -5,6 +5,8 @@ use std::sync::{
     atomic::{AtomicU64, Ordering::SeqCst},
 };
 
+use smallvec::SmallVec;
+
 use super::Moment;
 
 /// How long a store's word can be relied on without hearing from it again.
@@ -12,14 +14,19 @@ use super::Moment;
 /// A store that can lose data or be deposed makes one per incarnation of a server, attaches it to
 /// its answers, and extends it from a heartbeat. No lease outlasts the trust of its last answer.
 #[derive(Clone, Debug)]
-pub struct Trust(Arc<AtomicU64>);
+pub struct Trust(Arc<(AtomicU64, SmallVec<[Trust; 3]>)>);
 
 impl Trust {
     /// Trust that ends at `until`, which should already allow for drift: see
     /// [`Moment::lease_end`].
     #[must_use]
     pub fn new(until: Moment) -> Self {
-        Self(Arc::new(AtomicU64::new(until.0)))
+        Self(Arc::new((AtomicU64::new(until.0), SmallVec::new())))
+    }
+
+    /// Trust that ends with the first of `parts`, as that in a quorum does.
+    pub fn all(parts: impl IntoIterator<Item = Self>) -> Self {
+        Self(Arc::new((AtomicU64::new(Moment::NEVER.0), parts.into_iter().collect())))
     }
 
     /// Moves the end later. Returns `false` if it has passed: lapsed trust never comes back, so
@@ -27,13 +34,14 @@ impl Trust {
     #[must_use]
     pub fn extend(&self, until: Moment) -> bool {
         let later = |end| (Moment::now().0 < end).then(|| until.0.max(end));
-        self.0.fetch_update(SeqCst, SeqCst, later).is_ok()
+        self.0.0.fetch_update(SeqCst, SeqCst, later).is_ok()
     }
 
     /// When it ends.
     #[must_use]
     pub fn until(&self) -> Moment {
-        Moment(self.0.load(SeqCst))
+        let (own, parts) = &*self.0;
+        parts.iter().map(Self::until).fold(Moment(own.load(SeqCst)), Ord::min)
     }
 }
 

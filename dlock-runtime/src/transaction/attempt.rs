@@ -6,15 +6,14 @@ use tokio::time::{Instant, timeout, timeout_at};
 
 use super::{
     TransactionConnection,
-    open::{Blame, Failure, Open},
-    start::{Started, back_off, start},
+    open::Blame,
+    start::{Started, pause, start},
 };
 use crate::{
     error::{LockError, Loss, Subject, error},
     lease::{Guard, Lease},
     lock::{Lock, Purpose},
     store::Moment,
-    stores::sql::transaction::Rejection,
 };
 
 /// The attempts of one call. Each is a [`begin`](Self::begin), an [`Attempt::run`] and a commit.
@@ -41,16 +40,8 @@ pub struct Attempt<'a> {
 
 /// What came of a body.
 pub struct Ran<T> {
-    /// `None` past the attempt's deadline.
-    output: Option<Result<T, LockError>>,
+    output: Result<T, LockError>,
     took: Duration,
-}
-
-/// How an attempt ends.
-enum Verdict {
-    /// The body's output stands: it was committed, or not.
-    Output(bool),
-    Error(LockError),
 }
 
 impl Attempt<'_> {
@@ -65,11 +56,14 @@ impl Attempt<'_> {
         let (body, began) = (pin!(body), Moment::now());
         let watched = self.guard.watch(body);
         let output = match self.deadline {
-            None => Some(watched.await),
-            Some(deadline) => {
-                let output = timeout(deadline.since(began), watched).await.ok();
-                output.filter(|output| output.is_err() || Moment::now() < deadline)
-            }
+            None => watched.await,
+            Some(deadline) => match timeout(deadline.since(began), watched).await {
+                Ok(output) if output.is_err() || Moment::now() < deadline => output,
+                _ => Err(conflict(
+                    self.guard,
+                    "the attempt outlasted `ttl`; raise that or `retries`",
+                )),
+            },
         };
         Ran { output, took: Moment::now().since(began) }
     }
@@ -114,16 +108,8 @@ impl Transaction {
         ran: Ran<T>,
         succeeded: impl FnOnce(&T) -> bool,
     ) -> Result<T, LockError> {
-        let (output, outcome) = match ran.output {
-            Some(Ok(output)) => {
-                let succeeded = succeeded(&output);
-                (Some(output), Some(Ok(succeeded)))
-            }
-            Some(Err(lost)) => (None, Some(Err(lost))),
-            None => (None, None),
-        };
-        Box::pin(self.end(outcome, ran.took)).await?;
-        Ok(output.expect("only a body that gave an output ends well"))
+        let outcome = ran.output.as_ref().map(succeeded).map_err(Clone::clone);
+        Box::pin(self.end(outcome, ran.took)).await.and(ran.output)
     }
 
     /// As [`commit`](Self::commit), or `None` if the body is to run again.
@@ -157,7 +143,7 @@ impl Transaction {
             return start(&self.lock, self.purpose, kind).await;
         }
         if self.purpose == Purpose::Optimistic {
-            back_off(self.failed).await;
+            pause(self.failed).await;
         }
         start(&self.lock, self.purpose, kind).await.map_err(|error| {
             let reason = format!("an attempt was rolled back, and the next did not start: {error}");
@@ -169,110 +155,56 @@ impl Transaction {
     /// Ends the attempt of a body that succeeded or not, lost its lease, or ran out of time.
     async fn end(
         &mut self,
-        outcome: Option<Result<bool, LockError>>,
+        outcome: Result<bool, LockError>,
         took: Duration,
     ) -> Result<(), LockError> {
         let mut started = self.started.take().expect("an attempt has begun");
-        let (open, lease) = (&mut started.open, started.guard.lease());
+        let Started { open, guard } = &mut started;
         self.lock.has_run = true;
-        let answer_limit = lease.0.backend.driver().timeout;
-        let mut release_by = None;
-        let conflict =
-            |why: &str| Verdict::Error(error!(lease.0.subject(0), Conflict, reason: why));
-        let frees = self.lock.min_hold.is_none() && started.guard.is_alone_with(&open.hold);
+        let (limit, mut release_by) = (open.hold.backend.driver().timeout, None);
+        let frees = self.lock.min_hold.is_none() && guard.is_alone_with(&open.hold);
         // A body that was cut short may be mid-statement, so its connection is closed instead.
         let verdict = match outcome {
-            None => {
+            Err(outlasted @ LockError::Conflict { .. }) => {
                 self.purpose = Purpose::Row;
-                conflict("the attempt outlasted `ttl`; raise that or `retries`")
+                Err(outlasted)
             }
-            Some(Err(lost)) => Verdict::Error(lost),
-            Some(Ok(true)) => match open.commit(frees).await {
-                Ok(()) => Verdict::Output(true),
-                Err(failure) => Verdict::Error(self.explain(open, lease, failure).await),
-            },
-            Some(Ok(false)) => {
+            Err(lost) => Err(lost),
+            Ok(true) => open.commit(frees, self.retries.is_some()).await.map(|()| true),
+            Ok(false) => {
                 let optimistic = self.may_retry() || open.unclaimed_since().is_some();
-                release_by = Some(Instant::now() + answer_limit);
-                match timeout(answer_limit, open.roll_back_and_blame(took)).await {
-                    Ok(Ok(Blame::Ended)) => Verdict::Error(ended(lease)),
-                    Ok(Ok(Blame::Rival)) if optimistic => {
-                        conflict("the body failed while another writer was at work")
-                    }
-                    _ => Verdict::Output(false),
-                }
-            }
-        };
-
-        let is_unclaimed = lease.0.parts[0].is_unclaimed();
-        drop(started.open);
-        match verdict {
-            Verdict::Output(committed) => {
                 // The rollback and the release share one `timeout`.
-                let released = started.guard.finish(Ok(committed));
-                match release_by {
-                    Some(deadline) => _ = timeout_at(deadline, released).await,
-                    None => _ = released.await,
+                release_by = Some(Instant::now() + limit);
+                match timeout(limit, open.roll_back_and_blame(took)).await {
+                    Ok(Ok(Blame::Ended)) => Err(open.ended()),
+                    Ok(Ok(Blame::Rival)) if optimistic => {
+                        Err(conflict(guard, "the body failed while another writer was at work"))
+                    }
+                    _ => Ok(false),
                 }
-                Ok(())
             }
-            // A nested call has stopped the attempt.
-            Verdict::Error(error @ LockError::Lost { reason: Loss::Released, .. })
-                if is_unclaimed =>
-            {
-                self.stopped = Some(started.guard);
-                Err(error)
-            }
-            Verdict::Error(error) => {
-                let released = started.guard.finish(Err(&error));
-                // Then the keys stay taken until the reaper has seen the transaction end.
-                if !matches!(error, LockError::CommitUnknown { .. }) {
-                    released.await;
-                }
-                Err(error)
-            }
-        }
-    }
+        };
 
-    /// Rolls back what a failed commit left open, and gives the caller's error.
-    async fn explain(&self, open: &mut Open, lease: &Lease, failure: Failure) -> LockError {
-        let subject = lease.0.subject(0);
-        let (rejection, cause) = match failure {
-            Failure::Lost(lost) => return lost,
-            Failure::Rejected(rejection, cause) => (Some(rejection), cause),
-            Failure::Unanswered(cause) => (None, cause),
-        };
-        // After any other error a reply may still be on its way.
-        if rejection.is_some() && cause.as_database_error().is_some() {
-            _ = open.roll_back().await;
+        let is_unclaimed = open.hold.parts[0].is_unclaimed();
+        drop(started.open);
+        match (&verdict, release_by) {
+            // A nested call has stopped the attempt.
+            (Err(LockError::Lost { reason: Loss::Released, .. }), _) if is_unclaimed => {
+                self.stopped = Some(started.guard);
+            }
+            // The keys stay taken until the reaper has seen the transaction end.
+            (Err(error @ LockError::CommitUnknown { .. }), _) => {
+                _ = started.guard.finish(Err(error))
+            }
+            (Ok(_), Some(deadline)) => {
+                _ = timeout_at(deadline, started.guard.finish(Ok(false))).await
+            }
+            _ => _ = started.guard.finish(verdict.as_ref().copied()).await,
         }
-        let error = match rejection {
-            None => error!(subject, CommitUnknown, reason: cause.to_string()),
-            Some(Rejection::Overtaken) if open.unclaimed_since().is_some() => {
-                error!(subject, Conflict, reason: "another writer had the key first; raise `retries`")
-            }
-            Some(Rejection::Overtaken) => lease
-                .0
-                .check()
-                .err()
-                .unwrap_or_else(|| error!(subject, Lost, reason: Loss::Expired)),
-            Some(Rejection::Contention) if self.retries.is_some() => {
-                error!(subject, Conflict, reason: cause.to_string())
-            }
-            Some(Rejection::Ended) => ended(lease),
-            Some(Rejection::Failed) => {
-                let reason =
-                    "a statement or `begin` failed, yet the body returned `Ok`; return its error";
-                error!(subject, CommitRefused, reason: reason)
-            }
-            Some(_) => error!(subject, CommitRefused, reason: cause.to_string()),
-        };
-        error.caused_by(cause.into())
+        verdict.map(drop)
     }
 }
 
-fn ended(lease: &Lease) -> LockError {
-    let reason = "the transaction ended during the body, by its own COMMIT, ROLLBACK or DDL, by a \
-                  `begin` that it dropped, or by a deadlock that it ignored";
-    error!(lease.0.subject(0), CommitUnknown, reason: reason)
+fn conflict(guard: &Guard, why: &str) -> LockError {
+    error!(guard.lease().0.subject(0), Conflict, reason: why)
 }

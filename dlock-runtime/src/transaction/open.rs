@@ -6,7 +6,7 @@ use std::{
 };
 
 use crate::{
-    error::{LockError, Loss},
+    error::{LockError, Loss, error},
     lease::hold::Hold,
     store::{Moment, PASS_BITS},
     stores::sql::{
@@ -58,13 +58,6 @@ impl Drop for Committing {
     fn drop(&mut self) {
         self.0.unpin();
     }
-}
-
-/// Why a commit is not known to have happened.
-pub(super) enum Failure {
-    Lost(LockError),
-    Rejected(Rejection, sqlx::Error),
-    Unanswered(sqlx::Error),
 }
 
 /// What is behind a body's error.
@@ -131,53 +124,87 @@ impl Open {
     }
 
     /// Commits, in one message that first checks the lock. If the call is to `free` its keys
-    /// straight afterwards, the commit does that too where it can.
-    pub(super) async fn commit(&mut self, free: bool) -> Result<(), Failure> {
+    /// straight afterwards, the commit does that too where it can. If it `may_retry`, losing a
+    /// deadlock is a conflict.
+    pub(super) async fn commit(&mut self, free: bool, may_retry: bool) -> Result<(), LockError> {
         if let Some(rejection) = self.miscount() {
-            return Err(Failure::Rejected(rejection, sqlx::Error::BeginFailed));
+            return Err(self.rejected(rejection, sqlx::Error::BeginFailed, may_retry).await);
         }
         if !self.hold.pin() {
-            return Err(Failure::Lost(self.hold.error(&Loss::Released.into())));
+            return Err(self.hold.error(&Loss::Released.into()));
         }
-        let committing = Committing(self.hold.clone());
-        self.note_time().await.map_err(|error| {
-            Failure::Rejected(Rejection::of(&error).unwrap_or(Rejection::Other), error)
-        })?;
+        let (committing, scripts) = (Committing(self.hold.clone()), self.shared.scripts);
+        if let Err(error) = self.note_time().await {
+            let rejection = scripts.rejection(&error).unwrap_or(Rejection::Other);
+            return Err(self.rejected(rejection, error, may_retry).await);
+        }
         let claimed = free && self.seen.is_none() && self.hold.sources.is_empty();
         let (driver, call) =
             (Arc::clone(self.hold.backend.driver()), self.hold.call().map(|it| it.id));
         let sealed = call.filter(|call| claimed && driver.with(|client| client.seal(*call)));
         self.frees = sealed.is_some();
-        let scripts = self.shared.scripts;
-        let sql = self.sql(if self.seen.is_some() {
-            scripts.commit_optimistic
-        } else {
-            scripts.commit_row
-        });
-        self.hold.check().map_err(Failure::Lost)?;
+        let script =
+            if self.seen.is_some() { scripts.commit_optimistic } else { scripts.commit_row };
+        let sql = self.sql(script);
+        self.hold.check()?;
 
         self.committing = Some(committing);
         let limit = self.ttl.clamp(COMMIT[0], COMMIT[1]).max(self.shared.step());
-        let result = match self.end(limit, sql).await {
-            Ok(verdict) if verdict.len() != 1 => {
-                self.state = State::Begun;
-                return Err(Failure::Unanswered(sqlx::Error::RowNotFound));
-            }
-            Ok(freed) => {
+        let cause = match self.end(limit, sql).await {
+            Ok(freed) if freed.len() == 1 => {
                 sealed.filter(|_| freed == [1]).inspect(|call| driver.with(|it| it.removed(*call)));
-                Ok(())
+                self.committing = None;
+                return Ok(());
             }
-            Err(error) => match Rejection::of(&error) {
-                Some(rejection) => Err(Failure::Rejected(rejection, error)),
-                None => return Err(Failure::Unanswered(error)),
-            },
+            Ok(_) => sqlx::Error::RowNotFound,
+            Err(error) => error,
+        };
+        self.state = State::Begun;
+        let Some(rejection) = scripts.rejection(&cause) else {
+            let unknown = error!(self.hold.subject(0), CommitUnknown, reason: cause.to_string());
+            return Err(unknown.caused_by(cause.into()));
         };
         self.committing = None;
-        result
+        Err(self.rejected(rejection, cause, may_retry).await)
+    }
+
+    /// Rolls back what a commit that was turned down has left open, and gives the caller's error.
+    async fn rejected(&mut self, why: Rejection, cause: sqlx::Error, may_retry: bool) -> LockError {
+        // After any other error a reply may still be on its way.
+        if cause.as_database_error().is_some() {
+            _ = self.roll_back().await;
+        }
+        let subject = self.hold.subject(0);
+        let error = match why {
+            Rejection::Overtaken if self.seen.is_some() => {
+                error!(subject, Conflict, reason: "another writer had the key first; raise `retries`")
+            }
+            Rejection::Overtaken => {
+                self.hold.error(&self.hold.ending().unwrap_or(Loss::Expired.into()))
+            }
+            Rejection::Contention if may_retry => {
+                error!(subject, Conflict, reason: cause.to_string())
+            }
+            Rejection::Ended => self.ended(),
+            Rejection::Failed => {
+                let reason =
+                    "a statement or `begin` failed, yet the body returned `Ok`; return its error";
+                error!(subject, CommitRefused, reason: reason)
+            }
+            _ => error!(subject, CommitRefused, reason: cause.to_string()),
+        };
+        error.caused_by(cause.into())
+    }
+
+    /// The error for a body that has ended its transaction.
+    pub(super) fn ended(&self) -> LockError {
+        let reason = "the transaction ended during the body, by its own COMMIT, ROLLBACK or DDL, by \
+                      a `begin` that it dropped, or by a deadlock that it ignored";
+        error!(self.hold.subject(0), CommitUnknown, reason: reason)
     }
 
     /// Rolls back. Gives how long a statement must wait before it can lose a deadlock.
-    pub(super) async fn roll_back(&mut self) -> sqlx::Result<Duration> {
+    async fn roll_back(&mut self) -> sqlx::Result<Duration> {
         let sql = self.sql(self.shared.scripts.rollback);
         let micros = self.end(self.shared.step(), sql).await?.pop().unwrap_or_default();
         Ok(Duration::from_micros(micros.unsigned_abs()))
@@ -192,7 +219,7 @@ impl Open {
             Some(_) => return Ok(Blame::Body),
             None => match self.run(intact).await {
                 Ok(_) => None,
-                Err(error) => Some(Rejection::of(&error).ok_or(error)?),
+                Err(error) => Some(self.shared.scripts.rejection(&error).ok_or(error)?),
             },
         };
         if rejection == Some(Rejection::Ended) {

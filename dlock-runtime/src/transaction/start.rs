@@ -2,7 +2,6 @@
 
 use std::{borrow::Cow, future::poll_fn, pin::pin, sync::Arc, time::Duration};
 
-use backon::{BackoffBuilder, ExponentialBuilder};
 use futures_util::FutureExt;
 use tokio::time::{Instant, sleep, timeout};
 
@@ -11,7 +10,7 @@ use crate::{
     error::{LockError, Loss, error},
     lease::{Guard, hold::Hold},
     lock::{Lock, Purpose, patience::Patience},
-    store::StoreError,
+    store::{StoreError, back_off},
     stores::sql::{
         fault::{self, Cause},
         transaction::{Rejection, Transactions},
@@ -24,14 +23,9 @@ pub(super) struct Started {
     pub(super) guard: Guard,
 }
 
-/// The jittered pause before try number `tries` + 1: from a millisecond to a fifth of a second.
-pub(super) async fn back_off(tries: u32) {
-    let pauses = ExponentialBuilder::new()
-        .with_min_delay(Duration::from_millis(1))
-        .with_max_delay(Duration::from_millis(100))
-        .with_jitter()
-        .without_max_times();
-    sleep(pauses.build().nth(tries.clamp(1, 8) as usize - 1).unwrap_or_default()).await;
+/// Pauses after this many failed tries: from a millisecond to a fifth of a second.
+pub(super) async fn pause(failures: u32) {
+    sleep(back_off(failures, [1, 100], fastrand::u64(..))).await;
 }
 
 /// Starts a transaction on the database named `kind`. An optimistic one whose keys are taken, by
@@ -82,7 +76,7 @@ pub(super) async fn start(
         if error.body_ran() || lasting && !second_try {
             return Err(error);
         }
-        back_off(failures).await;
+        pause(failures).await;
         lock = Cow::Owned(lock.into_owned().wait(waiting.left()));
     }
 }
@@ -126,7 +120,7 @@ async fn begin(
 
 fn explain(shared: &Transactions, hold: &Hold, error: StoreError, waited: Duration) -> LockError {
     let subject = hold.subject(0);
-    match fault::source(&error).map(|it| (it, Rejection::of(it), fault::cause(it))) {
+    match fault::source(&error).map(|it| (it, shared.scripts.rejection(it), fault::cause(it))) {
         Some((_, Some(Rejection::Overtaken), _) | (.., Cause::LockTimeout)) => {
             error!(subject, Busy, holder: None, waited: waited)
         }

@@ -111,17 +111,11 @@ impl Fences {
             let raise = tables.fill(C::DIALECT.fence_raise, |sql, hole| {
                 sql.list(parts, |sql, part| {
                     let name = format!("{namespace}/{}", part.key);
-                    match hole {
-                        "names" => sql.bytes(name),
-                        _ => sql
-                            .text("(")
-                            .bytes(name)
-                            .text(",")
-                            .number(FORMAT)
-                            .text(",")
-                            .number(part.token())
-                            .text(")"),
+                    if hole == "names" {
+                        return sql.bytes(name);
                     }
+                    sql.text("(").bytes(name).text(",").number(FORMAT);
+                    sql.text(",").number(part.token()).text(")")
                 })
             });
             let fences =

@@ -135,7 +135,14 @@ impl Link for Arc<Shared> {
     async fn apply(&mut self, batch: &[Request]) -> Result<Vec<Answer>, StoreError> {
         let answers = self.ask(|model, now| model.apply(batch, now))?;
         for Request { key, id, action, .. } in batch {
-            if let Action::Remove { keep: Some(keep) } = *action {
+            // An earlier request may have had it kept for longer.
+            let ends_by = |keep, it: &Record| it.claim.id == *id && it.claim.left <= Some(keep);
+            if let Action::Remove { keep: Some(keep) } = *action
+                && self
+                    .change(|model, now| model.inspect(key, now))
+                    .iter()
+                    .any(|it| ends_by(keep, it))
+            {
                 let (key, id) = (key.clone(), *id);
                 self.after(keep, move |shared| {
                     shared.change(|model, now| model.delete(&key, id, now))

@@ -39,7 +39,7 @@ impl Connection {
             connection.push(redis::cmd("SELECT").arg(settings.database));
             if let Value::ServerError(error) = connection.receive().await? {
                 let why = format!("check the database number in the URL: {}", text(&error));
-                return Err(StoreError::config(about(address, why)));
+                return Err(address.config(why));
             }
         }
         Ok(connection)
@@ -53,7 +53,7 @@ impl Connection {
         };
         let tcp = TcpStream::connect((&*address.host, address.port)).await.map_err(unreachable)?;
         tcp.set_nodelay(true).map_err(unreachable)?;
-        let stream: Box<dyn Stream> = match settings.secure {
+        let stream: Box<dyn Stream> = match crate::stores::is_secure(&settings.endpoint) {
             false => Box::new(tcp),
             #[cfg(feature = "tls")]
             true => {
@@ -70,19 +70,16 @@ impl Connection {
         let Some(Credentials { user, password }) = login else { return Ok(()) };
         self.push(redis::cmd("AUTH").arg(user).arg(password));
         // The server's own words are left out: some errors quote the command's arguments.
-        match self.receive().await? {
-            Value::ServerError(error) if text(&error).contains("max number of clients") => {
-                Err(StoreError::unavailable(about(&self.address, "it has too many clients")))
+        let (Value::ServerError(error), address) = (self.receive().await?, &self.address) else {
+            return Ok(());
+        };
+        Err(match error.code() {
+            _ if text(&error).contains("max number of clients") => {
+                address.unavailable("it has too many clients")
             }
-            Value::ServerError(error) => {
-                let why = match error.code() {
-                    "WRONGPASS" => "it refused the user or password; check them",
-                    _ => "it refused to authenticate; check that it expects a password",
-                };
-                Err(StoreError::config(about(&self.address, why)))
-            }
-            _ => Ok(()),
-        }
+            "WRONGPASS" => address.config("it refused the user or password; check them"),
+            _ => address.config("it refused to authenticate; check that it expects a password"),
+        })
     }
 
     /// Queues a command, to be sent by the next [`receive`](Self::receive).
@@ -93,12 +90,10 @@ impl Connection {
     /// The next reply, which may be a [`Value::ServerError`].
     pub(super) async fn receive(&mut self) -> Result<Value, StoreError> {
         if !self.outgoing.is_empty() {
-            let mut sent = self.stream.write_all(&self.outgoing).await;
-            if sent.is_ok() {
-                sent = self.stream.flush().await;
-            }
+            let broken = |error| broken(&self.address, &error);
+            self.stream.write_all(&self.outgoing).await.map_err(broken)?;
+            self.stream.flush().await.map_err(broken)?;
             self.outgoing.clear();
-            sent.map_err(|error| broken(&self.address, &error))?;
         }
         let reply = redis::parse_redis_value_async(&mut self.decoder, &mut self.stream).await;
         reply.map_err(|error| broken(&self.address, &error))
@@ -106,20 +101,15 @@ impl Connection {
 
     /// The next reply, which must be a `T`.
     pub(super) async fn expect<T: FromRedisValue>(&mut self) -> Result<T, StoreError> {
-        let reply = self.receive().await?;
-        convert(&self.address, reply)
+        match self.receive().await? {
+            Value::ServerError(error) => Err(refusal(&self.address, &error)),
+            value => T::from_redis_value(value).map_err(|_| self.address.garbled()),
+        }
     }
 
     pub(super) async fn ask<T: FromRedisValue>(&mut self, command: &Cmd) -> Result<T, StoreError> {
         self.push(command);
         self.expect().await
-    }
-}
-
-pub(super) fn convert<T: FromRedisValue>(address: &Address, reply: Value) -> Result<T, StoreError> {
-    match reply {
-        Value::ServerError(error) => Err(refusal(address, &error)),
-        value => T::from_redis_value(value).map_err(|_| garbled(address)),
     }
 }
 
@@ -136,28 +126,17 @@ pub(super) async fn timed<T>(
     Settings { timeout, .. }: &Settings,
     work: impl Future<Output = Result<T, StoreError>>,
 ) -> Result<T, StoreError> {
-    tokio::time::timeout(*timeout, work).await.unwrap_or_else(|_| {
-        Err(StoreError::unavailable(about(address, format_args!("no answer within {timeout:?}"))))
-    })
-}
-
-pub(super) fn about(address: &Address, what: impl Display) -> String {
-    format!("Redis at {address}: {what}")
-}
-
-pub(super) fn garbled(address: &Address) -> StoreError {
-    StoreError::unavailable(about(address, "its reply makes no sense; check that it is Redis"))
+    let silent = |_| Err(address.unavailable(format_args!("no answer within {timeout:?}")));
+    tokio::time::timeout(*timeout, work).await.unwrap_or_else(silent)
 }
 
 #[cfg(feature = "tls")]
 fn failed_handshake(address: &Address, error: &std::io::Error) -> StoreError {
-    let why = about(address, format_args!("the TLS handshake failed: {error}"));
-    if error.get_ref().is_some_and(|cause| cause.is::<rustls::Error>()) {
-        return StoreError::config(format!(
-            "{why}; check the CA, the certificates and the host name"
-        ));
+    let why = format!("the TLS handshake failed: {error}");
+    match error.get_ref().is_some_and(|cause| cause.is::<rustls::Error>()) {
+        true => address.config(why + "; check the CA, the certificates and the host name"),
+        false => address.unavailable(why),
     }
-    StoreError::unavailable(why)
 }
 
 fn broken(address: &Address, error: &dyn Display) -> StoreError {
@@ -165,10 +144,10 @@ fn broken(address: &Address, error: &dyn Display) -> StoreError {
     // TLS 1.3 reports a refused client certificate only after the handshake.
     if error.contains("received fatal alert") {
         let why = format!("it refused the TLS session ({error}); check the client certificate");
-        return StoreError::config(about(address, why));
+        return address.config(why);
     }
     let why = format!("the connection broke ({error}); if it always does, check the port and TLS");
-    StoreError::unavailable(about(address, why))
+    address.unavailable(why)
 }
 
 fn text(error: &ServerError) -> String {
@@ -189,12 +168,12 @@ pub(super) fn refusal(address: &Address, error: &ServerError) -> StoreError {
         ("unknown command", "check that the URL's scheme suits this kind of server"),
     ];
     if error.code() == "DLOCK" {
-        return StoreError::permanent(about(address, error.details().unwrap_or_default()));
+        return StoreError::permanent(address.about(error.details().unwrap_or_default()));
     }
     let text = text(error);
     let said = text.split(", with args").next().unwrap_or_default();
     match FIXES.iter().find(|(sign, _)| said.contains(sign)) {
-        Some((_, fix)) => StoreError::config(about(address, format_args!("{said}; {fix}"))),
-        None => StoreError::unavailable(about(address, said)),
+        Some((_, fix)) => address.config(format_args!("{said}; {fix}")),
+        None => address.unavailable(said),
     }
 }

@@ -18,18 +18,18 @@ use crate::store::{Finding, Severity, StoreError};
 pub(super) async fn site(site: &Arc<Site>, outage: Severity) -> Vec<Finding> {
     let servers = site.servers();
     let checks = servers.iter().map(|(address, shards)| async move {
-        timed(address, &site.settings, server(site, address, &site.shards[shards[0]].hash))
+        timed(address, &site.settings, server(site, address, shards[0]))
             .await
             .unwrap_or_else(|error| vec![Finding::new(outage, "reach", error.to_string())])
     });
     let (checks, survey) = tokio::join!(join_all(checks), heartbeat::survey(site));
     let mut findings: Vec<_> = checks.into_iter().flatten().collect();
-    for failure in site.census().map(|census| census.failures()).unwrap_or_default() {
+    for failure in site.census.iter().flat_map(|census| census.failures()) {
         findings.push(Finding::new(Severity::Warning, "majority", failure.to_string()));
     }
     findings.extend(survey.into_iter().find_map(|outcome| match outcome {
         Ok(outcome) => {
-            Some(Finding::new(Severity::Warning, "recovery", outcome.recovering?.0.to_string()))
+            Some(Finding::new(Severity::Warning, "recovery", outcome.recovering?.to_string()))
         }
         Err(error) => Some(Finding::new(outage, "locks", error.to_string())),
     }));
@@ -37,12 +37,14 @@ pub(super) async fn site(site: &Arc<Site>, outage: Severity) -> Vec<Finding> {
 }
 
 /// Tries the commands that the heartbeat doesn't, in ways that change nothing.
-pub(super) async fn rights(connection: &mut Connection, hash: &str) -> Result<(), StoreError> {
+pub(super) async fn rights(site: &Site, address: &Address, shard: usize) -> Result<(), StoreError> {
     let mut probe = cmd("EVAL");
-    connection.ask(probe.arg(include_str!("lua/rights.lua")).arg(1).arg(hash)).await
+    probe.arg(include_str!("lua/rights.lua")).arg(1).arg(&site.shards[shard].hash);
+    let asked = async { Connection::open(address, &site.settings).await?.ask(&probe).await };
+    timed(address, &site.settings, asked).await
 }
 
-async fn server(site: &Site, address: &Address, hash: &str) -> Result<Vec<Finding>, StoreError> {
+async fn server(site: &Site, address: &Address, shard: usize) -> Result<Vec<Finding>, StoreError> {
     let mut findings = Vec::new();
     let mut note = |severity, subject, message: String| {
         findings.push(Finding::new(severity, subject, format!("{address}: {message}")));
@@ -72,11 +74,11 @@ async fn server(site: &Site, address: &Address, hash: &str) -> Result<Vec<Findin
         note(Severity::Ok, "eviction", "locks can't be evicted".to_owned());
     }
 
-    match rights(&mut connection, hash).await {
+    match rights(site, address, shard).await {
         Ok(()) => note(Severity::Ok, "rights", "the user may run what locks need".to_owned()),
         Err(error) => note(Severity::Problem, "rights", error.to_string()),
     }
-    let channel = subscriber::channel(site, 0);
+    let channel = subscriber::channel(&site.settings, 0);
     let mut heard = connection.ask::<()>(cmd("PUBLISH").arg(&channel).arg("")).await;
     if heard.is_ok() {
         heard = connection.ask(cmd("SUBSCRIBE").arg(&channel)).await;

@@ -3,30 +3,49 @@
 use std::sync::Arc;
 
 use foldhash::HashMap;
-use futures_util::{StreamExt, future::join_all, stream::FuturesUnordered};
+use futures_util::{
+    StreamExt,
+    future::{OptionFuture, join_all},
+    stream::FuturesUnordered,
+};
 use tokio::time::{Instant, sleep_until};
+use tracing::Level;
 
 use super::{
     connection::timed,
-    link::{Call, Outcome, Outcomes, RedisLink},
+    link::{Call, Outcomes, RedisLink},
+    reply::Outcome,
     settings::Address,
     site::Site,
+    subscriber,
+    topology::Census,
 };
-use crate::store::{Events, StoreError, StoreErrorKind, report};
+use crate::store::{Moment, StoreError, Task, log};
 
-/// The heartbeat on one server.
+/// What is kept up on one server.
 #[derive(Default)]
 struct Pulse {
     idle: Option<RedisLink>,
     under_way: usize,
+    subscriber: Option<Task>,
 }
 
-/// Beats on every server at its own pace, so that a frozen one holds up no other. Never returns.
-pub(super) async fn run(site: Arc<Site>, events: Events) {
+/// Does all that a site needs while it is in use. Never returns.
+pub(super) async fn run(site: Arc<Site>) {
+    tokio::join!(OptionFuture::from(site.census.as_ref().map(Census::run)), beat_on_all(&site));
+}
+
+/// Beats on every server at its own pace, so that a frozen one holds up no other.
+async fn beat_on_all(site: &Arc<Site>) {
     let mut pulses: HashMap<Address, Pulse> = HashMap::default();
     let mut beats = FuturesUnordered::new();
-    let mut due = Instant::now() + site.pulse();
+    OptionFuture::from(site.census.as_ref().map(Census::counted)).await;
     for turn in 0usize.. {
+        for (address, _) in site.servers() {
+            let subscriber = &mut pulses.entry(address.clone()).or_default().subscriber;
+            subscriber.get_or_insert_with(|| subscriber::start(site.settings.clone(), address));
+        }
+        let due = Instant::now() + site.pulse();
         let lost = loop {
             tokio::select! {
                 () = sleep_until(due) => break false,
@@ -38,17 +57,16 @@ pub(super) async fn run(site: Arc<Site>, events: Events) {
                 }
             }
         };
-        due = Instant::now() + site.pulse();
         if lost {
-            events.recheck();
+            site.settings.events.recheck();
         }
-        site.census().inspect(|census| census.refresh(site.pulse() * 5 / 2));
+        site.census.iter().for_each(|census| census.refresh(site.pulse() * 5 / 2));
         let servers = site.servers();
         let current = |address: &Address| servers.iter().any(|(server, _)| server == address);
         pulses.retain(|address, pulse| pulse.under_way > 0 || current(address));
         site.shared.lock().retain(|address, _| current(address));
         for (address, mut shards) in servers {
-            let in_use = |shard: &usize| site.shards[*shard].in_use();
+            let in_use = |it: &usize| Moment::now() < site.shards[*it].known.lock().in_use_until;
             let pulse = pulses.entry(address.clone()).or_default();
             // A holder can't wait for a silent connection to time out: the server behind it may
             // have been replaced, and a newcomer's short period would be over first.
@@ -60,44 +78,32 @@ pub(super) async fn run(site: Arc<Site>, events: Events) {
             let sample = shards[turn % shards.len()];
             shards.retain(|shard| lost || *shard == sample || in_use(shard));
             pulse.under_way += 1;
-            beats.push(beat(&site, pulse.idle.take(), address, shards));
+            let usual = pulse.idle.take().unwrap_or_else(|| RedisLink::new(site.clone()));
+            beats.push(beat(usual, address, shards));
         }
     }
 }
 
-/// Falls back on a new connection at once, since a restart breaks the `idle` one.
-async fn beat(
-    site: &Arc<Site>,
-    idle: Option<RedisLink>,
-    address: Address,
-    shards: Vec<usize>,
-) -> (Address, Option<RedisLink>) {
-    let usual = idle.unwrap_or_else(|| RedisLink::new(site.clone()));
+/// Falls back on a new connection at once, since a restart breaks the `usual` one.
+async fn beat(usual: RedisLink, at: Address, shards: Vec<usize>) -> (Address, Option<RedisLink>) {
+    let site = usual.site.clone();
     for mut link in [usual, RedisLink::fresh(site.clone())] {
-        match visit(&mut link, &address, &shards).await {
-            Ok(_) => return (address, Some(link)),
-            Err(error) => {
-                let backend = site.name.clone();
-                report(
-                    move || tracing::debug!(target: "dlock", backend, "a heartbeat failed: {error}"),
-                );
-            }
-        }
+        let Err(error) = visit(&mut link, &at, &shards).await else { return (at, Some(link)) };
+        log(Level::DEBUG, &site.settings.name, format_args!("a heartbeat failed: {error}"));
     }
-    (address, None)
+    (at, None)
 }
 
 async fn visit(
     link: &mut RedisLink,
-    address: &Address,
+    at: &Address,
     shards: &[usize],
 ) -> Result<Outcomes, StoreError> {
-    let calls: Vec<_> = shards.iter().map(|&shard| Call::new(shard, &[])).collect();
-    let settings = link.site.settings.clone();
-    let outcomes = timed(address, &settings, link.run(&calls)).await?;
+    let calls: Vec<_> = shards.iter().map(|&shard| Call { shard, ops: &[], proposal: 0 }).collect();
+    let outcomes = timed(at, &link.site.settings.clone(), link.run(&calls)).await?;
     // A changed password or right applies to new connections only.
     match outcomes.iter().find_map(|outcome| outcome.as_ref().err()) {
-        Some(error) if error.kind() == StoreErrorKind::Config => Err(error.clone()),
+        Some(error) if error.is_config() => Err(error.clone()),
         _ => Ok(outcomes),
     }
 }

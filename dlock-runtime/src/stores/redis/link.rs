@@ -1,13 +1,13 @@
 //! Runs the script on whichever servers have the shards.
 
-use std::{collections::VecDeque, mem, sync::Arc};
+use std::{mem, sync::Arc};
 
-use redis::{Cmd, FromRedisValue, ServerError, Value};
+use redis::{ServerError, Value};
 use smallvec::SmallVec;
 
 use super::{
-    connection::{Connection, about, convert, garbled, refusal},
-    reply::Answers,
+    connection::{Connection, refusal},
+    reply::Outcome,
     script::Op,
     server::Server,
     settings::{Address, Kind},
@@ -26,24 +26,6 @@ pub(super) struct Call<'a> {
     pub(super) proposal: Ticket,
 }
 
-impl<'a> Call<'a> {
-    pub(super) fn new(shard: usize, ops: &'a [Op]) -> Self {
-        Self { shard, ops, proposal: 0 }
-    }
-}
-
-/// What a [`Call`] did.
-pub(super) struct Outcome {
-    pub(super) answers: Answers,
-    /// The server that was asked first.
-    pub(super) owner: Address,
-    pub(super) epoch: u64,
-    /// The server's time, if an answer is overdue.
-    pub(super) now: u64,
-    /// Why the shard grants nothing, and whether that is only because it is new.
-    pub(super) recovering: Option<(StoreError, bool)>,
-}
-
 pub(super) type Outcomes = SmallVec<[Result<Outcome, StoreError>; 1]>;
 
 /// One task's connections to a site. It must be dropped if one of its futures is.
@@ -55,13 +37,15 @@ pub(super) struct RedisLink {
 }
 
 /// A call on its way to a server.
-pub(super) struct Attempt {
-    call: usize,
+pub(super) struct Attempt<'a> {
+    index: usize,
+    pub(super) call: Call<'a>,
     pub(super) seat: Seat,
     /// The shard's owner and when it was asked, if it passed the call on to an importing node.
     pub(super) passed_on: Option<(Address, Moment)>,
     /// Whether to send the script's source.
     pub(super) load: bool,
+    /// How often it has been made again.
     detours: u8,
 }
 
@@ -78,50 +62,35 @@ impl RedisLink {
     /// Runs `calls`, pipelined per server. `Err` means that a server is broken or deposed.
     pub(super) async fn run(&mut self, calls: &[Call<'_>]) -> Result<Outcomes, StoreError> {
         let mut outcomes: SmallVec<[_; 1]> = calls.iter().map(|_| None).collect();
-        let mut todo = VecDeque::with_capacity(calls.len());
-        for (call, Call { shard, .. }) in calls.iter().enumerate() {
-            match self.site.seat(*shard) {
-                Ok(seat) => {
-                    todo.push_back(Attempt {
-                        call,
-                        seat,
-                        passed_on: None,
-                        load: false,
-                        detours: 0,
-                    });
-                }
-                Err(error) => outcomes[call] = Some(Err(error)),
+        let mut todo = SmallVec::<[_; 1]>::new();
+        for (index, &call) in calls.iter().enumerate() {
+            let (passed_on, load, detours) = Default::default();
+            match self.site.seat(call.shard) {
+                Ok(seat) => todo.push(Attempt { index, call, seat, passed_on, load, detours }),
+                Err(error) => outcomes[index] = Some(Err(error)),
             }
         }
-        while let Some(first) = todo.pop_front() {
-            let mut attempts: SmallVec<[Attempt; 1]> = SmallVec::from_buf([first]);
-            for _ in 0..todo.len() {
-                match todo.pop_front() {
-                    Some(next) if next.seat.address == attempts[0].seat.address => {
-                        attempts.push(next);
-                    }
-                    other => todo.extend(other),
-                }
-            }
-            let sent = Moment::now();
-            let (mut server, replies) =
-                self.exchange(calls, &attempts).await.inspect_err(|_| {
-                    self.site.census().inspect(|census| census.ask());
-                })?;
+        while let Some(address) = todo.first().map(|attempt| attempt.seat.address.clone()) {
+            let attempts: SmallVec<[_; 1]>;
+            (attempts, todo) = todo.into_iter().partition(|it| it.seat.address == address);
+            let (sent, exchanged) = (Moment::now(), self.exchange(&attempts).await);
+            let (mut server, replies) = exchanged.inspect_err(|_| self.site.recount())?;
             for (mut attempt, reply) in attempts.into_iter().zip(replies) {
-                let call = &calls[attempt.call];
-                let outcome = match reply {
+                let (outcome, is_retried) = match reply {
                     Value::ServerError(error) => {
-                        let address = &server.connection.address;
-                        if Box::pin(self.steer(&mut attempt, call.shard, &error, sent)).await? {
-                            todo.push_back(attempt);
-                            continue;
-                        }
-                        Err(refusal(address, &error))
+                        let is_retried = Box::pin(self.steer(&mut attempt, &error, sent)).await?;
+                        (Err(refusal(&address, &error)), is_retried)
                     }
-                    reply => server.conclude(&self.site, call, &attempt, sent, reply),
+                    reply => match server.conclude(&self.site, &attempt, sent, reply) {
+                        Ok(outcome) if outcome.overdue.is_some() && attempt.detours < 2 => {
+                            let is_vouched = Box::pin(self.vouch(&attempt, &outcome)).await;
+                            (Ok(outcome), is_vouched)
+                        }
+                        outcome => (outcome, false),
+                    },
                 };
-                outcomes[attempt.call] = Some(outcome);
+                (outcomes[attempt.index], attempt.detours) = (Some(outcome), attempt.detours + 1);
+                todo.extend(is_retried.then_some(attempt));
             }
             self.put_back(server);
         }
@@ -130,29 +99,7 @@ impl RedisLink {
 
     /// Runs one call.
     pub(super) async fn call(&mut self, shard: usize, ops: &[Op]) -> Result<Outcome, StoreError> {
-        self.run(&[Call::new(shard, ops)]).await?.remove(0)
-    }
-
-    /// Runs a command other than the script on `address`, or where that is moving its key to.
-    pub(super) async fn plain<T: FromRedisValue>(
-        &mut self,
-        address: &Address,
-        command: &Cmd,
-    ) -> Result<T, StoreError> {
-        let mut server = self.take(address).await?;
-        server.connection.push(command);
-        let mut reply = server.connection.receive().await?;
-        if let Value::ServerError(error) = &reply
-            && error.code() == "ASK"
-        {
-            let target = importer(error, address)?;
-            server = self.take(&target).await?;
-            server.connection.ask::<()>(&redis::cmd("ASKING")).await?;
-            server.connection.push(command);
-            reply = server.connection.receive().await?;
-        }
-        self.put_back(server);
-        convert(address, reply)
+        self.run(&[Call { shard, ops, proposal: 0 }]).await?.remove(0)
     }
 
     async fn take(&mut self, address: &Address) -> Result<Server, StoreError> {
@@ -168,7 +115,7 @@ impl RedisLink {
         }
         // Boxed, to keep the future of every batch small.
         let connection = Box::pin(Connection::open(address, &site.settings)).await?;
-        Ok(Server::new(connection, site))
+        Ok(Server { connection, markers: vec![None; site.shards.len()] })
     }
 
     fn put_back(&mut self, server: Server) {
@@ -186,16 +133,13 @@ impl RedisLink {
     /// as it has been replaced, since a frozen one would otherwise use up the deadline.
     async fn exchange(
         &mut self,
-        calls: &[Call<'_>],
-        attempts: &[Attempt],
+        attempts: &[Attempt<'_>],
     ) -> Result<(Server, SmallVec<[Value; 1]>), StoreError> {
         let site = &self.site.clone();
         let Attempt { call, seat: Seat { address, .. }, passed_on, .. } = &attempts[0];
         let exchange = async {
             let mut server = self.take(address).await?;
-            for attempt in attempts {
-                server.push(site, &calls[attempt.call], attempt);
-            }
+            attempts.iter().for_each(|attempt| server.push(site, attempt));
             let mut replies = SmallVec::new();
             for attempt in attempts {
                 if attempt.passed_on.is_some() {
@@ -208,31 +152,39 @@ impl RedisLink {
         tokio::select! {
             biased;
             replies = exchange => replies,
-            error = site.moved(calls[*call].shard, address), if passed_on.is_none() => Err(error),
+            error = site.moved(call.shard, address), if passed_on.is_none() => Err(error),
         }
+    }
+
+    /// Has the primary confirmed, so that it may let the claims expire that held up an attempt.
+    /// Says whether to make that again.
+    async fn vouch(&mut self, attempt: &Attempt<'_>, outcome: &Outcome) -> bool {
+        let Attempt { call: Call { shard, .. }, seat: Seat { address, .. }, .. } = attempt;
+        let (Some(census), Some(time)) = (&self.site.census, outcome.overdue) else { return false };
+        let owner = attempt.passed_on.as_ref().map_or(address, |(owner, _)| owner);
+        let seat = census.confirm(*shard, Moment::now()).await.filter(|it| it.address == *owner);
+        seat.inspect(|_| self.site.shards[*shard].known.lock().vouch(outcome.epoch, time)).is_some()
     }
 
     /// Changes `attempt` as an error reply asks, and says whether to make it again.
     async fn steer(
         &mut self,
-        attempt: &mut Attempt,
-        shard: usize,
+        attempt: &mut Attempt<'_>,
         error: &ServerError,
         sent: Moment,
     ) -> Result<bool, StoreError> {
-        let site = &*self.site;
-        let address = attempt.seat.address.clone();
+        let (site, shard, address) =
+            (&*self.site, attempt.call.shard, attempt.seat.address.clone());
         let (code, detail) = (error.code(), error.details().unwrap_or_default());
-        attempt.detours += 1;
-        match (code, site.census().filter(|_| site.settings.kind == Kind::Cluster)) {
-            _ if attempt.detours > 4 => return Ok(false),
+        match (code, site.census.as_ref().filter(|_| site.settings.kind == Kind::Cluster)) {
+            _ if attempt.detours >= 4 => return Ok(false),
             ("NOSCRIPT", _) => attempt.load = true,
             ("ASK", Some(census)) => {
-                let target = importer(error, &address)?;
-                if !census.is_primary(&target) {
+                let target = detail.rsplit(' ').next().and_then(|it| address.announced(it));
+                let Some(target) = target.filter(|target| census.is_primary(target)) else {
                     census.ask();
                     return Ok(false);
-                }
+                };
                 (attempt.seat.address, attempt.passed_on) = (target, Some((address, sent)));
             }
             ("MOVED", Some(census)) => {
@@ -241,23 +193,15 @@ impl RedisLink {
                 (attempt.seat, attempt.passed_on) = (seat, None);
             }
             ("ASK" | "MOVED", None) => {
-                let why = "it is a cluster node; use redis+cluster://";
-                return Err(StoreError::config(about(&address, why)));
+                return Err(address.config("it is a cluster node; use redis+cluster://"));
             }
             // A new connection looks the name up again, which is how a managed service fails over.
             _ if code == "READONLY" || detail.contains("READONLY") => {
-                site.census().inspect(|census| census.ask());
-                let why = "it is a replica, and locks need the primary";
-                return Err(StoreError::unavailable(about(&address, why)));
+                site.recount();
+                return Err(address.unavailable("it is a replica, and locks need the primary"));
             }
             _ => return Ok(false),
         }
         Ok(true)
     }
-}
-
-/// The node that an `ASK` from `origin` names.
-fn importer(error: &ServerError, origin: &Address) -> Result<Address, StoreError> {
-    let target = error.details().and_then(|details| details.rsplit(' ').next());
-    target.and_then(|target| Address::announced(target, origin)).ok_or_else(|| garbled(origin))
 }

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use smol_str::SmolStr;
 
-use super::{connection::about, settings::Address};
+use super::settings::Address;
 use crate::store::StoreError;
 
 /// A marker, as `lua/marker.lua` writes it.
@@ -54,6 +54,6 @@ impl Marker {
              reclaim their locks",
             humantime::format_duration(left)
         );
-        (!left.is_zero()).then(|| StoreError::recovering(left, about(address, why)))
+        (!left.is_zero()).then(|| StoreError::recovering(left, address.about(why)))
     }
 }

@@ -13,7 +13,6 @@
 //! A [`site`] is the shards with their servers, and a [`link`] is one task's connections to it.
 //! [`store`] serves one site, and [`redlock`] a majority of several.
 
-mod admin;
 mod batch;
 mod connection;
 mod diagnose;
@@ -29,7 +28,6 @@ mod server;
 mod settings;
 mod shard;
 mod site;
-mod start;
 mod store;
 mod subscriber;
 mod topology;
@@ -40,9 +38,11 @@ use self::settings::{Kind, Settings};
 use crate::store::{Setup, Store, StoreError};
 
 pub(super) async fn connect(setup: Setup) -> Result<Arc<dyn Store>, StoreError> {
-    let settings = Arc::new(Settings::parse(setup.endpoint.clone())?);
-    Ok(match settings.kind {
-        Kind::Redlock => Arc::new(redlock::Redlock::open(&setup, &settings).await?),
-        _ => Arc::new(store::Redis::open(&setup, &settings).await?),
-    })
+    let settings = Arc::new(Settings::parse(setup)?);
+    if settings.kind == Kind::Redlock {
+        return Ok(Arc::new(redlock::Redlock::open(&settings).await?));
+    }
+    let store = store::Redis::new(&settings, &settings.hosts[0]);
+    store.contact().await?;
+    Ok(Arc::new(store))
 }

@@ -8,10 +8,11 @@ use super::{
     link::RedisLink,
     script::{Op, Verb},
     settings::Settings,
-    site::Site,
-    start,
+    store,
 };
-use crate::store::{Answer, ClaimId, Endpoint, Key, Live, Mode, Owner, Record, Ticket, grant};
+use crate::store::{
+    Answer, ClaimId, Endpoint, Events, Key, Live, Mode, Owner, Record, Setup, Ticket, grant,
+};
 
 const LONG: Duration = Duration::from_secs(3600);
 
@@ -39,14 +40,14 @@ fn append(rng: &mut fastrand::Rng, key: &Key, serial: u64) -> Op {
 async fn check(link: &mut RedisLink, key: &Key, queue: &[Modelled]) {
     let mut ops: Vec<_> =
         queue.iter().map(|claim| claim.op.with(Verb::Wait(claim.ticket))).collect();
-    ops.push(Op::inspect(key.clone()));
-    let answers = link.call(0, &ops).await.unwrap().answers;
+    ops.push(Op::on(key, Verb::Inspect));
+    let outcome = link.call(0, &ops).await.unwrap();
     let stored: Vec<_> =
-        answers.records.iter().map(|(_, it)| (it.claim.id, &it.claim.owner)).collect();
+        outcome.records.iter().map(|(_, it)| (it.claim.id, &it.claim.owner)).collect();
     assert_eq!(stored, queue.iter().map(|it| (it.op.id, &it.op.owner)).collect::<Vec<_>>());
     assert!(queue.is_sorted_by(|a, b| a.ticket < b.ticket));
     let holders = grant::holders(queue.iter().map(|claim| claim.op.mode));
-    for (place, answer) in answers.each[..queue.len()].iter().enumerate() {
+    for (place, answer) in outcome.answers[..queue.len()].iter().enumerate() {
         let Answer::Live(live) = answer else { panic!("{answer:?}") };
         let ahead = live.front.as_ref().map(|front| front[0].id);
         assert_eq!(ahead, (place >= holders).then_some(queue[0].op.id), "place {place}");
@@ -54,10 +55,13 @@ async fn check(link: &mut RedisLink, key: &Key, queue: &[Modelled]) {
 }
 
 async fn open(server: &Redis) -> RedisLink {
-    let settings = Arc::new(Settings::parse(Endpoint::new(&server.url())).unwrap());
-    let site = Site::new("redis", "test", &settings, 0);
-    start::contact(&site).await.unwrap();
-    RedisLink::new(site)
+    let (endpoint, events) = (Endpoint::new(&server.url()), Events::new(1, |_| {}));
+    let (name, namespace) = ("redis".into(), "test".into());
+    let setup = Setup { name, namespace, endpoint, table: None, create_tables: None, events };
+    let settings = Arc::new(Settings::parse(setup).unwrap());
+    let store = store::Redis::new(&settings, &settings.hosts[0]);
+    store.contact().await.unwrap();
+    RedisLink::new(store.site.clone())
 }
 
 #[tokio::test]
@@ -77,7 +81,7 @@ async fn each_append_of_a_batch_gets_its_own_terms() {
             }
         });
         let ops: Vec<_> = ops.collect();
-        let answers = link.call(0, &ops).await.unwrap().answers.each;
+        let answers = link.call(0, &ops).await.unwrap().answers;
         for ((op, answer), held) in ops.into_iter().zip(answers).zip(&mut held) {
             match (op.verb, answer, held.is_some()) {
                 (Verb::Append(_), Answer::Live(Live { ticket, .. }), false) => {
@@ -89,8 +93,8 @@ async fn each_append_of_a_batch_gets_its_own_terms() {
                 other => panic!("{other:?}"),
             }
         }
-        let ops: Vec<_> = (0..held.len()).map(|at| Op::inspect(Key::new(at))).collect();
-        let records = link.call(0, &ops).await.unwrap().answers.records;
+        let ops: Vec<_> = (0..held.len()).map(|at| Op::on(&Key::new(at), Verb::Inspect)).collect();
+        let records = link.call(0, &ops).await.unwrap().records;
         assert_eq!(records.len(), held.iter().flatten().count());
         for ((_, Record { claim, .. }), Modelled { op, ticket }) in
             records.iter().zip(held.iter().flatten())
@@ -122,7 +126,7 @@ async fn the_script_grants_what_the_rule_admits_and_leaves_nothing_behind() {
                 ops.push(append(&mut rng, &keys[which], serial));
             }
         }
-        let answers = link.call(0, &ops).await.unwrap().answers.each;
+        let answers = link.call(0, &ops).await.unwrap().answers;
         for (op, answer) in ops.into_iter().zip(answers) {
             if let Answer::Live(live) = answer
                 && !live.lease.is_zero()
@@ -148,7 +152,7 @@ async fn a_client_that_frees_a_wanted_key_gets_it_straight_back_only_to_read() {
     for (mode, admitted) in [(Mode::Exclusive, false), (Mode::Shared, true)] {
         let want = |client, serial, mode| {
             let id = ClaimId { client, serial };
-            Op { mode, lease: LONG, ..Op::bare(Verb::Want, Key::new(admitted), id) }
+            Op { id, mode, lease: LONG, ..Op::on(&Key::new(admitted), Verb::Want) }
         };
         let first = want(1, 1, mode);
         let ops = [
@@ -157,7 +161,7 @@ async fn a_client_that_frees_a_wanted_key_gets_it_straight_back_only_to_read() {
             first.with(Verb::Remove(None)),
             want(1, 2, mode),
         ];
-        let answers = link.call(0, &ops).await.unwrap().answers.each;
+        let answers = link.call(0, &ops).await.unwrap().answers;
         assert_eq!(matches!(answers[3], Answer::Live(_)), admitted, "{answers:?}");
     }
 }

@@ -40,57 +40,62 @@ pub(super) struct Reply {
     answers: Vec<u8>,
     /// After a sweep: where the next starts, and whether the shard has no claims.
     pub(super) swept: Option<(u64, bool)>,
+    /// After a `Scan`: the next cursor, and each field followed by its value.
+    page: Option<(u64, Vec<Vec<u8>>)>,
 }
 
 /// Names one append of a claim.
 pub(super) type Rival = (ClaimId, Ticket);
 
-/// A [`Reply`], by operation.
+/// What one run of the script did.
 #[derive(Default)]
-pub(super) struct Answers {
-    pub(super) each: Vec<Answer>,
+pub(super) struct Outcome {
+    pub(super) epoch: u64,
+    /// Why the shard grants nothing, and whether that is only because it is new.
+    pub(super) recovering: Option<StoreError>,
+    pub(super) is_new: bool,
+    /// By operation.
+    pub(super) answers: Vec<Answer>,
     /// What each `Inspect` found.
     pub(super) records: Vec<(usize, Record)>,
+    /// The next cursor of a `Scan`, and the keys that it found.
+    pub(super) page: (u64, Vec<Key>),
     /// The first claim in the way of each operation that was refused.
     pub(super) rivals: Vec<(usize, Rival)>,
-    /// Operations held up by a claim that has expired, but not before the horizon.
-    pub(super) overdue: Vec<usize>,
+    /// The server's time, if a claim in the way has expired by then but not by the horizon.
+    pub(super) overdue: Option<u64>,
 }
 
 impl Reply {
     pub(super) fn parse(value: Value) -> Option<Self> {
+        type Parts<Page> = (Ticket, Ticket, u64, Option<String>, Vec<u8>, String, i64, Page);
         if let Value::Int(ticket) = value {
             let ticket = ticket.try_into().ok()?;
             return Some(Self { ticket, highest: ticket, ..Self::default() });
         }
-        let (ticket, highest, now, marker, answers, cursor, fields): (
-            _,
-            _,
-            _,
-            String,
-            _,
-            String,
-            i64,
-        ) = redis::from_redis_value(value).ok()?;
-        let marker = if marker.is_empty() { None } else { Some(Marker::parse(marker)?) };
+        let (ticket, highest, now, marker, answers, cursor, fields, page): Parts<_> =
+            redis::from_redis_value(value).ok()?;
+        let marker = if let Some(text) = marker { Some(Marker::parse(text)?) } else { None };
         let swept = cursor.parse().ok().map(|cursor| (cursor, fields <= 0));
-        Some(Self { ticket, highest, now, marker, answers, swept })
+        Some(Self { ticket, highest, now, marker, answers, swept, page })
     }
 
-    /// `recovering` is the error for appends in a recovery period.
-    pub(super) fn answers(
+    /// Completes `outcome` with what became of `ops`.
+    pub(super) fn answer(
         &self,
         ops: &[Op],
         trust: &Trust,
-        recovering: Option<&StoreError>,
-    ) -> Option<Answers> {
+        mut outcome: Outcome,
+    ) -> Option<Outcome> {
         let live = |ticket, lease, front| {
             Answer::Live(Live { ticket, lease, front, trust: Some(trust.clone()) })
         };
-        let each = ops.iter().map(|op| {
-            if op.is_append() { live(self.ticket, op.lease, None) } else { Answer::Gone }
-        });
-        let mut answers = Answers { each: each.collect(), ..Answers::default() };
+        let usual = |op: &Op| op.is_append().then(|| live(self.ticket, op.lease, None));
+        outcome.answers = ops.iter().map(|op| usual(op).unwrap_or(Answer::Gone)).collect();
+        if let Some((cursor, fields)) = &self.page {
+            let keys = fields.iter().step_by(2).filter_map(|it| str::from_utf8(it.get(1..)?).ok());
+            outcome.page = (*cursor, keys.map(Key::from).collect());
+        }
         let mut fronts: HashMap<&Key, Front> = HashMap::new();
         let mut bytes = &self.answers[..];
         while !bytes.is_empty() {
@@ -99,34 +104,34 @@ impl Reply {
             let code = bytes.try_get_u8().ok()?;
             let ticket = bytes.try_get_f64().ok()? as u64;
             let span = Duration::from_micros(bytes.try_get_f64().ok()? as u64);
-            answers.each[index] = match code {
+            outcome.answers[index] = match code {
                 GONE => Answer::Gone,
                 HELD => live(ticket, span, None),
                 QUEUED => live(ticket, span, Some(fronts.get(&op.key)?.clone())),
                 REFUSED => {
                     let first = fronts.get(&op.key).map(|front| &front[0]);
-                    answers.rivals.extend(first.map(|claim| (index, (claim.id, claim.ticket))));
+                    outcome.rivals.extend(first.map(|claim| (index, (claim.id, claim.ticket))));
                     Answer::Refused(first.and_then(|claim| claim.owner.clone()))
                 }
                 REVOKED => Answer::Revoked,
-                RECOVERING => Answer::Failed(recovering?.clone()),
+                RECOVERING => Answer::Failed(outcome.recovering.clone()?),
                 CLAIM => {
                     let record = self.record(&mut bytes, ticket, span)?;
                     if op.verb == Verb::Inspect {
-                        answers.records.push((index, record));
+                        outcome.records.push((index, record));
                     } else {
                         fronts.insert(&op.key, [record.claim].into());
                     }
                     continue;
                 }
                 OVERDUE => {
-                    answers.overdue.push(index);
+                    outcome.overdue = Some(self.now);
                     continue;
                 }
                 _ => return None,
             };
         }
-        Some(answers)
+        Some(outcome)
     }
 
     fn record(&self, bytes: &mut &[u8], ticket: Ticket, left: Duration) -> Option<Record> {
@@ -155,8 +160,7 @@ pub(super) fn admitted(mut bytes: &[u8]) -> Option<Vec<Claim>> {
     let mut claims = Vec::new();
     while !bytes.is_empty() {
         let (id, mode) = id_and_mode(&mut bytes)?;
-        let ticket = bytes.try_get_f64().ok()? as u64;
-        claims.push(Claim { id, ticket, mode, owner: None, left: None });
+        claims.push(Claim::new(id, bytes.try_get_f64().ok()? as u64, mode));
     }
     Some(claims)
 }

@@ -21,9 +21,6 @@ static SHA: Lazy<String> = Lazy::new(|| redis::Script::new(SOURCE).get_hash().to
 /// The most operations in one run of the script.
 pub(super) const MAX_OPS: usize = 512;
 
-/// What the field of a key's queue starts with.
-pub(super) const KEY_FIELD: u8 = b'k';
-
 /// What the script can do with a claim.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Verb {
@@ -42,6 +39,8 @@ pub(super) enum Verb {
     Undo(Ticket),
     Revoke,
     Inspect,
+    /// From this cursor, look at about this many keys for those that match the key as a pattern.
+    Scan(u64, usize),
 }
 
 /// One operation on one claim.
@@ -56,13 +55,10 @@ pub(super) struct Op {
 }
 
 impl Op {
-    /// An operation that neither makes nor extends a claim.
-    pub(super) fn bare(verb: Verb, key: Key, id: ClaimId) -> Self {
-        Self { verb, key, id, mode: Mode::Exclusive, owner: None, lease: Duration::ZERO }
-    }
-
-    pub(super) fn inspect(key: Key) -> Self {
-        Self::bare(Verb::Inspect, key, ClaimId::from_u128(0))
+    /// An operation that has no claim yet.
+    pub(super) fn on(key: &Key, verb: Verb) -> Self {
+        let (id, mode, owner, lease) = Default::default();
+        Self { verb, key: key.clone(), id, mode, owner, lease }
     }
 
     pub(super) fn with(&self, verb: Verb) -> Self {
@@ -91,20 +87,24 @@ impl Op {
             Verb::Undo(ticket) => (7, ticket as f64),
             Verb::Revoke => (8, 0.0),
             Verb::Inspect => (9, 0.0),
+            Verb::Scan(_, count) => (10, count as f64),
         };
         out.put_u8(code);
         out.put_u128(self.id.to_u128());
         for number in [self.mode.code() as f64, micros(self.lease), argument] {
             out.put_f64(number);
         }
-        out.put_slice(self.owner.as_ref().map_or("", Owner::as_stored).as_bytes());
+        match self.verb {
+            Verb::Scan(cursor, _) => out.put_slice(cursor.to_string().as_bytes()),
+            _ => out.put_slice(self.owner.as_ref().map_or("", Owner::as_stored).as_bytes()),
+        }
     }
 }
 
 impl From<&Request> for Op {
     fn from(request: &Request) -> Self {
         let Request { key, id, mode, owner, ttl, action, .. } = request;
-        let bare = |verb| Self::bare(verb, key.clone(), *id);
+        let bare = |verb| Self { id: *id, ..Self::on(key, verb) };
         let full =
             |verb| Self { mode: *mode, owner: Some(owner.clone()), lease: *ttl, ..bare(verb) };
         match *action {
@@ -116,44 +116,21 @@ impl From<&Request> for Op {
     }
 }
 
-/// What the client tells the script about itself.
-pub(super) struct Context {
-    pub(super) epoch: u64,
-    pub(super) ticket: Ticket,
-    pub(super) proposal: Ticket,
-    /// `None` where the server can't be deposed.
-    pub(super) horizon: Option<u64>,
-    pub(super) recovery: Duration,
-    pub(super) strict: bool,
-    pub(super) sweep: Option<u64>,
-}
-
 /// Builds the command that runs `ops` on `hash`. `load` sends the script's source along.
-pub(super) fn command(hash: &str, marker: &str, context: &Context, ops: &[Op], load: bool) -> Cmd {
+pub(super) fn command(hash: &str, marker: &str, context: Vec<u8>, ops: &[Op], load: bool) -> Cmd {
     let mut command = Cmd::with_capacity(6 + 2 * ops.len(), 320 + 160 * ops.len());
     let (name, script) = if load { ("EVAL", SOURCE) } else { ("EVALSHA", SHA.as_str()) };
-    for word in [name, script, "1", hash, marker] {
-        command.write_arg(word.as_bytes());
-    }
-    let mut bytes = Vec::with_capacity(256);
-    for number in [context.epoch, context.ticket, context.proposal] {
-        bytes.put_f64(number as f64);
-    }
-    bytes.put_f64(context.horizon.map_or(-1.0, |time| time as f64));
-    bytes.put_f64(micros(context.recovery));
-    bytes.put_u8(context.strict.into());
-    if let Some(cursor) = context.sweep {
-        bytes.put_slice(cursor.to_string().as_bytes());
-    }
-    command.write_arg(&bytes);
+    [name, script, "1", hash, marker].iter().for_each(|word| command.write_arg(word.as_bytes()));
+    command.write_arg(&context);
 
+    let mut bytes = context;
     let mut uses = HashMap::with_capacity(if ops.len() > 1 { ops.len() } else { 0 });
     for op in ops {
         if ops.len() > 1 {
             *uses.entry(&op.key).or_insert(0) += 1;
         }
         bytes.clear();
-        bytes.put_u8(KEY_FIELD);
+        bytes.put_u8(b'k');
         bytes.put_slice(op.key.as_bytes());
         command.write_arg(&bytes);
     }

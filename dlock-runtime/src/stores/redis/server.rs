@@ -3,17 +3,17 @@
 use std::time::Duration;
 
 use redis::Value;
+use tracing::Level;
 
 use super::{
-    connection::{Connection, about, garbled},
-    link::{Attempt, Call, Outcome},
+    connection::Connection,
+    link::Attempt,
     marker::Marker,
-    reply::Reply,
+    reply::{Outcome, Reply},
     script,
-    shard::Evidence,
     site::Site,
 };
-use crate::store::{Moment, StoreError, report};
+use crate::store::{Moment, StoreError, log};
 
 /// How long a connection goes on the marker alone before the script compares it with `INFO` again.
 /// A restart breaks the connection, and a primary's successor grants nothing for much longer.
@@ -23,85 +23,61 @@ const VERIFY_EVERY: Duration = Duration::from_millis(250);
 pub(super) struct Server {
     pub(super) connection: Connection,
     /// By shard: the marker, and when this connection verified it. None is kept during recovery.
-    markers: Vec<Option<(Marker, Moment)>>,
+    pub(super) markers: Vec<Option<(Marker, Moment)>>,
 }
 
 impl Server {
-    pub(super) fn new(connection: Connection, site: &Site) -> Self {
-        Self { connection, markers: vec![None; site.shards.len()] }
-    }
-
-    /// Queues an attempt at `call`.
-    pub(super) fn push(&mut self, site: &Site, call: &Call<'_>, attempt: &Attempt) {
-        let shard = &site.shards[call.shard];
-        let mut context = shard.context();
-        context.proposal = call.proposal;
-        context.strict = site.settings.strict;
-        context.horizon = context.horizon.filter(|_| site.census().is_some());
-        context.sweep = context.sweep.filter(|_| call.ops.is_empty());
+    /// Queues an attempt.
+    pub(super) fn push(&mut self, site: &Site, attempt: &Attempt<'_>) {
+        let (call, shard) = (attempt.call, &site.shards[attempt.call.shard]);
+        let known = shard.known.lock();
         let marker = self.markers[call.shard].as_ref().filter(|(marker, verified)| {
-            marker.epoch == context.epoch
-                && !call.ops.is_empty()
-                && Moment::now() < *verified + VERIFY_EVERY
+            let is_fresh = marker.epoch == known.epoch && Moment::now() < *verified + VERIFY_EVERY;
+            is_fresh && !call.ops.is_empty()
         });
         let marker = marker.map_or("", |(marker, _)| &marker.text);
+        let context = known.encode(&site.settings, call.proposal, call.ops.is_empty());
+        drop(known);
         if attempt.passed_on.is_some() {
             self.connection.push(&redis::cmd("ASKING"));
         }
-        self.connection.push(&script::command(
-            &shard.hash,
-            marker,
-            &context,
-            call.ops,
-            attempt.load,
-        ));
+        let command = script::command(&shard.hash, marker, context, call.ops, attempt.load);
+        self.connection.push(&command);
     }
 
     /// Learns from the reply to an attempt that was sent at `sent`.
     pub(super) fn conclude(
         &mut self,
         site: &Site,
-        call: &Call<'_>,
-        attempt: &Attempt,
+        Attempt { call, seat, passed_on, .. }: &Attempt<'_>,
         sent: Moment,
         reply: Value,
     ) -> Result<Outcome, StoreError> {
-        let address = &self.connection.address;
-        let outdated = || StoreError::unavailable(about(address, "it has lost data meanwhile"));
-        let mut reply = Reply::parse(reply).ok_or_else(|| garbled(address))?;
-        let (shard, kept) = (&site.shards[call.shard], &mut self.markers[call.shard]);
-        let mut recovering = None;
-        if let Some(marker) = reply.marker.take() {
-            recovering = marker.recovering(reply.now, address).map(|why| (why, marker.is_new()));
-            *kept = Some((marker, sent));
-        }
-        let (marker, verified) = kept.as_ref().ok_or_else(outdated)?;
-        let epoch = marker.epoch;
-        let (owner, asked) = attempt.passed_on.clone().unwrap_or_else(|| (address.clone(), sent));
-        let evidence = Evidence {
-            marker,
-            sent,
-            verified: asked.min(*verified),
-            confirmed: attempt.seat.confirmed,
-            lease: call.ops.iter().map(|op| op.lease).max().unwrap_or_default(),
-        };
-        let lesson = shard.learn(&reply, &evidence);
-        if recovering.is_some() {
-            *kept = None;
-        }
-        let lesson = lesson.ok_or_else(outdated)?;
-        if let Some(ended) = lesson.ended {
-            if let Some((why, false)) = &recovering {
-                let (backend, hash, why) = (site.name.clone(), shard.hash.clone(), why.clone());
-                report(move || tracing::warn!(target: "dlock", backend, hash, "{why}"));
+        let (address, shard) = (&self.connection.address, &site.shards[call.shard]);
+        let mut reply = Reply::parse(reply).ok_or_else(|| address.garbled())?;
+        let recovering = reply.marker.as_ref().and_then(|it| it.recovering(reply.now, address));
+        let kept = self.markers[call.shard].take();
+        let mut known = shard.known.lock();
+        let (marker, verified) = (reply.marker.take().map(|marker| (marker, sent)).or(kept))
+            .filter(|(marker, _)| marker.epoch >= known.epoch)
+            .ok_or_else(|| address.unavailable("it has lost data meanwhile"))?;
+        let (epoch, is_new) = (marker.epoch, marker.is_new());
+        if epoch > known.epoch {
+            if let Some(why) = recovering.as_ref().filter(|_| !is_new) {
+                log(Level::WARN, &site.settings.name, format_args!("{why} ({})", shard.hash));
             }
-            if ended != 0 {
+            if known.epoch != 0 {
                 site.data_lost.notify_one();
             }
+            known.begin_epoch(&marker);
         }
-        let answers =
-            reply.answers(call.ops, &lesson.trust, recovering.as_ref().map(|(why, _)| why));
-        let answers = answers.ok_or_else(|| garbled(address))?;
-        Ok(Outcome { answers, owner, epoch, now: reply.now, recovering })
+        let lease = call.ops.iter().map(|op| op.lease).max().unwrap_or_default();
+        known.learn(&reply, sent, seat.confirmed, lease);
+        let asked = passed_on.as_ref().map_or(sent, |(_, asked)| *asked);
+        let trust = known.trust(asked.min(verified).min(seat.confirmed));
+        drop(known);
+        self.markers[call.shard] = recovering.is_none().then_some((marker, verified));
+        let outcome = Outcome { epoch, is_new, recovering, ..Outcome::default() };
+        reply.answer(call.ops, &trust, outcome).ok_or_else(|| address.garbled())
     }
 }

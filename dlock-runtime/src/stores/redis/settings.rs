@@ -1,30 +1,43 @@
 //! What a Redis URL says.
 
-use std::{fmt, time::Duration};
+use std::{collections::BTreeMap, fmt, time::Duration};
 
 use smol_str::SmolStr;
 
-use crate::{
-    store::{Credentials, Endpoint, StoreError},
-    stores::is_secure,
-};
+use crate::store::{Credentials, Endpoint, Events, Setup, StoreError};
 
 /// The recovery period of a namespace whose first client names none.
 pub(super) const DEFAULT_RECOVERY: Duration = Duration::from_secs(15);
 
 /// Where one server listens.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub(super) struct Address {
     pub(super) host: SmolStr,
     pub(super) port: u16,
 }
 
 impl Address {
-    /// Reads `host:port` as servers write it. They leave out a host that is `origin`'s.
-    pub(super) fn announced(text: &str, origin: &Self) -> Option<Self> {
+    /// Reads `host:port` as this server writes it. It leaves out a host that is its own.
+    pub(super) fn announced(&self, text: &str) -> Option<Self> {
         let (host, port) = text.rsplit_once(':')?;
-        let host = if host.is_empty() { origin.host.clone() } else { host.into() };
+        let host = if host.is_empty() { self.host.clone() } else { host.into() };
         Some(Self { host, port: port.parse().ok()? })
+    }
+
+    pub(super) fn about(&self, what: impl fmt::Display) -> String {
+        format!("Redis at {self}: {what}")
+    }
+
+    pub(super) fn unavailable(&self, why: impl fmt::Display) -> StoreError {
+        StoreError::unavailable(self.about(why))
+    }
+
+    pub(super) fn config(&self, why: impl fmt::Display) -> StoreError {
+        StoreError::config(self.about(why))
+    }
+
+    pub(super) fn garbled(&self) -> StoreError {
+        self.unavailable("its reply makes no sense; check that it is Redis")
     }
 }
 
@@ -44,8 +57,12 @@ pub(super) enum Kind {
     Redlock,
 }
 
-/// A URL, checked.
+/// A backend's set-up, with its URL checked.
 pub(super) struct Settings {
+    pub(super) name: String,
+    /// What the namespace's keys and channels start with.
+    pub(super) prefix: String,
+    pub(super) events: Events,
     pub(super) kind: Kind,
     pub(super) hosts: Vec<Address>,
     pub(super) database: u32,
@@ -54,90 +71,79 @@ pub(super) struct Settings {
     pub(super) strict: bool,
     /// How long a server may take to answer, connecting included.
     pub(super) timeout: Duration,
-    pub(super) secure: bool,
     pub(super) endpoint: Endpoint,
 }
 
 impl Settings {
     /// Errors quote no value from the URL, since any of it may be a misplaced password.
-    pub(super) fn parse(endpoint: Endpoint) -> Result<Self, StoreError> {
-        let scheme = endpoint.scheme();
-        let sentinel = scheme.ends_with("+sentinel");
-        let (options, path) = (endpoint.options()?, endpoint.path()?);
-        let hosts = endpoint.hosts(if sentinel { 26379 } else { 6379 })?;
-        let (kind, database) = if sentinel {
-            let (service, database) = path.split_once('/').unwrap_or((&path, ""));
-            (Kind::Sentinel { service: service.to_owned() }, database)
-        } else if scheme.ends_with("+cluster") {
-            (Kind::Cluster, &*path)
-        } else if scheme.starts_with("redlock") {
-            (Kind::Redlock, &*path)
-        } else {
-            (Kind::Single, &*path)
+    pub(super) fn parse(setup: Setup) -> Result<Self, StoreError> {
+        let Setup { name, namespace, endpoint, events, .. } = setup;
+        let (scheme, path) = (endpoint.scheme(), endpoint.path()?);
+        let (service, rest) = path.split_once('/').unwrap_or((&path, ""));
+        let (kind, database, port) = match scheme.split_once('+').unwrap_or((scheme, "")) {
+            (_, "sentinel") => (Kind::Sentinel { service: service.to_owned() }, rest, 26379),
+            (_, "cluster") => (Kind::Cluster, &*path, 6379),
+            ("redlock" | "redlocks", _) => (Kind::Redlock, &*path, 6379),
+            _ => (Kind::Single, &*path, 6379),
         };
-        let database = if database.is_empty() { Ok(0) } else { database.parse() };
-        let hosts = hosts.iter().map(|(host, port)| Address { host: host.into(), port: *port });
-        let mut settings = Self {
-            kind,
-            hosts: hosts.collect(),
-            database: database.map_err(|_| {
+        let hosts = endpoint.hosts(port)?.into_iter();
+        let hosts = hosts.map(|(host, port)| Address { host: host.into(), port }).collect();
+        let database =
+            if database.is_empty() { Ok(0) } else { database.parse() }.map_err(|_| {
                 StoreError::config("the URL's path must end in a database number, such as /0")
-            })?,
+            })?;
+        let mut settings = Self {
+            name,
+            prefix: format!("dlock:{namespace}:"),
+            events,
+            kind,
+            hosts,
+            database,
             sentinel_login: None,
             recovery: None,
             strict: false,
             timeout: endpoint.deadline(Duration::from_secs(2)),
-            secure: is_secure(&endpoint),
             endpoint,
         };
-        settings.read_options(&options)?;
+        settings.read_options()?;
         settings.fault().map_or(Ok(settings), |fault| Err(StoreError::config(fault)))
     }
 
-    fn read_options(&mut self, options: &[(String, String)]) -> Result<(), StoreError> {
-        let sentinel = matches!(self.kind, Kind::Sentinel { .. });
-        let (mut user, mut password) = (None, None);
-        for (index, (name, value)) in options.iter().enumerate() {
-            let word = value.trim().to_ascii_lowercase();
-            let fault = match name.as_str() {
-                _ if options[..index].iter().any(|(earlier, _)| earlier == name) => {
-                    "is given twice; keep one"
-                }
-                "recovery" => {
-                    let range = Duration::from_secs(1)..=Duration::from_secs(3600);
-                    self.recovery = humantime::parse_duration(&word)
-                        .ok()
-                        .filter(|period| range.contains(period));
-                    if self.recovery.is_some() {
-                        continue;
-                    }
-                    "must be a duration from 1s to 1h, such as recovery=15s"
-                }
-                "strict" if matches!(&*word, "" | "true" | "false") => {
-                    self.strict = word != "false";
-                    continue;
-                }
-                "strict" => "must be true or false",
-                "sentinel_username" if sentinel => {
-                    user = Some(value.clone());
-                    continue;
-                }
-                "sentinel_password" if sentinel => {
-                    password = Some(value.clone());
-                    continue;
-                }
-                _ if sentinel => {
-                    "is unknown; use timeout, recovery, strict, sentinel_username or sentinel_password"
-                }
-                _ => "is unknown; use timeout, recovery or strict",
-            };
-            return Err(StoreError::config(format!("the URL option {name:?} {fault}")));
+    fn read_options(&mut self) -> Result<(), StoreError> {
+        let wrong = |name: &str, why| StoreError::config(format!("the URL option {name:?} {why}"));
+        let mut options = BTreeMap::new();
+        for (name, value) in self.endpoint.options()? {
+            if options.insert(name.clone(), value).is_some() {
+                return Err(wrong(&name, "is given twice; keep one"));
+            }
         }
-        if user.is_some() && password.is_none() {
-            return Err(StoreError::config("sentinel_username needs a sentinel_password"));
+        let mut word = |name| options.remove(name).map(|it| it.trim().to_ascii_lowercase());
+        if let Some(period) = word("recovery") {
+            let range = Duration::from_secs(1)..=Duration::from_secs(3600);
+            let period = humantime::parse_duration(&period).ok().filter(|it| range.contains(it));
+            let why = "must be a duration from 1s to 1h, such as recovery=15s";
+            self.recovery = Some(period.ok_or_else(|| wrong("recovery", why))?);
         }
-        self.sentinel_login = password.map(|password| Credentials { user, password });
-        Ok(())
+        self.strict = match word("strict").as_deref() {
+            None | Some("false") => false,
+            Some("" | "true") => true,
+            Some(_) => return Err(wrong("strict", "must be true or false")),
+        };
+        let mut unknown = "is unknown; use timeout, recovery or strict";
+        if let Kind::Sentinel { .. } = self.kind {
+            unknown =
+                "is unknown; use timeout, recovery, strict, sentinel_username or sentinel_password";
+            match (options.remove("sentinel_username"), options.remove("sentinel_password")) {
+                (user, Some(password)) => {
+                    self.sentinel_login = Some(Credentials { user, password })
+                }
+                (Some(_), _) => {
+                    return Err(wrong("sentinel_username", "needs a sentinel_password"));
+                }
+                _ => {}
+            }
+        }
+        options.keys().next().map_or(Ok(()), |name| Err(wrong(name, unknown)))
     }
 
     fn fault(&self) -> Option<&'static str> {

@@ -2,142 +2,117 @@
 
 use std::time::Duration;
 
+use bytes::BufMut;
 use parking_lot::Mutex;
 use smol_str::SmolStr;
 
-use super::{marker::Marker, reply::Reply, script::Context};
+use super::{
+    marker::Marker,
+    reply::Reply,
+    settings::{Kind, Settings},
+};
 use crate::store::{Moment, Ticket, Trust};
 
-/// The mutex is never held across an await, so a blocked runtime can't keep it.
 pub(super) struct Shard {
     pub(super) hash: String,
-    knowledge: Mutex<Knowledge>,
+    /// Never held across an await, so a blocked runtime can't keep it.
+    pub(super) known: Mutex<Knowledge>,
 }
 
 /// All but `ticket` and `recovery` are about the greatest epoch seen.
-#[derive(Clone)]
+#[derive(Default)]
 pub(super) struct Knowledge {
     /// 0 before the first answer.
     pub(super) epoch: u64,
     pub(super) server: SmolStr,
     pub(super) ticket: Ticket,
     pub(super) recovery: Duration,
-    pub(super) trust: Option<Trust>,
+    trust: Option<Trust>,
     /// The latest reading of the server's clock.
     pub(super) clock: Reading,
     /// A reading that the next confirmation of the primary will vouch for.
     unvouched: Reading,
     horizon: u64,
+    /// Where the next sweep starts.
     cursor: u64,
     /// When this client last got a lease here, and until when it may have any.
-    leased: (Moment, Moment),
+    leased: Moment,
+    pub(super) in_use_until: Moment,
 }
 
 /// The server's clock showed `time` before `at`.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Default)]
 pub(super) struct Reading {
     pub(super) time: u64,
     pub(super) at: Moment,
 }
 
-/// When the facts behind a reply were last known to hold.
-pub(super) struct Evidence<'a> {
-    pub(super) marker: &'a Marker,
-    /// The request was sent.
-    pub(super) sent: Moment,
-    /// The marker named this server's incarnation.
-    pub(super) verified: Moment,
-    /// This server was the primary.
-    pub(super) confirmed: Moment,
-    /// The longest lease asked for.
-    pub(super) lease: Duration,
-}
-
-/// What a reply meant.
-pub(super) struct Lesson {
-    pub(super) trust: Trust,
-    /// The epoch that it ended, which is 0 for the first reply.
-    pub(super) ended: Option<u64>,
-}
-
 impl Shard {
     pub(super) fn new(hash: String, recovery: Duration) -> Self {
-        let never = Reading { time: 0, at: Moment(0) };
-        let knowledge = Knowledge {
-            epoch: 0,
-            server: SmolStr::default(),
-            ticket: 0,
-            recovery,
-            trust: None,
-            clock: never,
-            unvouched: never,
-            horizon: 0,
-            cursor: 0,
-            leased: (Moment(0), Moment(0)),
-        };
-        Self { hash, knowledge: Mutex::new(knowledge) }
+        Self { hash, known: Mutex::new(Knowledge { recovery, ..Knowledge::default() }) }
+    }
+}
+
+impl Knowledge {
+    /// What the script is told, as `lua/marker.lua` describes it. Only a server that can be deposed
+    /// gets a horizon.
+    pub(super) fn encode(&self, settings: &Settings, proposal: Ticket, sweeps: bool) -> Vec<u8> {
+        let may_be_deposed = matches!(settings.kind, Kind::Sentinel { .. } | Kind::Cluster);
+        let horizon = if may_be_deposed { self.horizon as f64 } else { -1.0 };
+        let mut bytes = Vec::with_capacity(256);
+        [self.epoch, self.ticket, proposal].iter().for_each(|it| bytes.put_f64(*it as f64));
+        bytes.put_f64(horizon);
+        bytes.put_f64(self.recovery.as_micros() as f64);
+        bytes.put_u8(settings.strict.into());
+        if sweeps {
+            bytes.put_slice(self.cursor.to_string().as_bytes());
+        }
+        bytes
     }
 
-    pub(super) fn known<T>(&self, read: impl FnOnce(&Knowledge) -> T) -> T {
-        read(&self.knowledge.lock())
+    pub(super) fn begin_epoch(&mut self, marker: &Marker) {
+        (self.epoch, self.server) = (marker.epoch, marker.server.clone());
+        (self.recovery, self.trust) = (marker.recovery, None);
+        (self.horizon, self.unvouched.time) = (0, 0);
     }
 
-    /// Whether this client may have a claim here.
-    pub(super) fn in_use(&self) -> bool {
-        Moment::now() < self.knowledge.lock().leased.1
-    }
-
-    /// What to tell the script, were the server one that can be deposed and a sweep due.
-    pub(super) fn context(&self) -> Context {
-        self.known(|known| Context {
-            epoch: known.epoch,
-            ticket: known.ticket,
-            proposal: 0,
-            horizon: Some(known.horizon),
-            recovery: known.recovery,
-            strict: false,
-            sweep: Some(known.cursor),
-        })
-    }
-
-    /// Takes in a reply, unless its epoch is over.
-    ///
-    /// The next epoch began after the evidence was gathered, and grants nothing for the recovery
-    /// period. So until then this one's word is good, even if nobody can reach this client.
-    pub(super) fn learn(&self, reply: &Reply, evidence: &Evidence<'_>) -> Option<Lesson> {
-        let Evidence { marker, sent, verified, confirmed, lease } = *evidence;
+    /// Takes in the reply to a request that was `sent` to a server last `confirmed` as the primary,
+    /// and that asked for leases of up to `lease`.
+    pub(super) fn learn(
+        &mut self,
+        reply: &Reply,
+        sent: Moment,
+        confirmed: Moment,
+        lease: Duration,
+    ) {
         let now = Moment::now();
-        let mut known = self.knowledge.lock();
-        if marker.epoch < known.epoch {
-            return None;
-        }
-        let ended = (marker.epoch > known.epoch).then_some(known.epoch);
-        if ended.is_some() {
-            (known.epoch, known.server) = (marker.epoch, marker.server.clone());
-            (known.recovery, known.trust) = (marker.recovery, None);
-            (known.horizon, known.unvouched.time) = (0, 0);
-        }
-        known.ticket = known.ticket.max(reply.highest);
+        self.ticket = self.ticket.max(reply.highest);
         if reply.now != 0 {
-            known.clock = Reading { time: reply.now, at: now };
-            if known.unvouched.at <= confirmed {
-                known.horizon = known.horizon.max(known.unvouched.time);
-                known.unvouched = known.clock;
+            self.clock = Reading { time: reply.now, at: now };
+            if self.unvouched.at <= confirmed {
+                self.vouch(self.epoch, self.unvouched.time);
+                self.unvouched = self.clock;
             }
         }
         if !lease.is_zero() {
-            known.leased = (now, known.leased.1.max(now + lease));
+            (self.leased, self.in_use_until) = (now, self.in_use_until.max(now + lease));
         }
-        if let Some((cursor, empty)) = reply.swept {
-            known.cursor = cursor;
-            if empty && known.leased.0 < sent {
-                known.leased.1 = now;
+        if let Some((cursor, is_empty)) = reply.swept {
+            self.cursor = cursor;
+            if is_empty && self.leased < sent {
+                self.in_use_until = now;
             }
         }
-        let until = verified.min(confirmed).lease_end(known.recovery);
-        let trust = known.trust.take().filter(|trust| trust.extend(until));
-        let trust = known.trust.insert(trust.unwrap_or_else(|| Trust::new(until))).clone();
-        Some(Lesson { trust, ended })
+    }
+
+    /// The trust in this epoch, given that it was the current one at `seen`.
+    ///
+    /// The next epoch began after that, and grants nothing for the recovery period. So until then
+    /// this one's word is good, even if nobody can reach this client.
+    pub(super) fn trust(&mut self, seen: Moment) -> Trust {
+        let until = seen.lease_end(self.recovery);
+        let trust = self.trust.take().filter(|trust| trust.extend(until));
+        self.trust.insert(trust.unwrap_or_else(|| Trust::new(until))).clone()
     }
 
     /// Moves the horizon to `time`, after which the server was confirmed as the primary.
@@ -146,10 +121,9 @@ impl Shard {
     /// If it let that claim expire, it would grant the key to a client that has yet to hear of the
     /// failover. So a holder's claim expires only if it ran out before the horizon: by then there
     /// was no successor to reclaim from, and the lease was over.
-    pub(super) fn vouch(&self, epoch: u64, time: u64) {
-        let mut known = self.knowledge.lock();
-        if known.epoch == epoch {
-            known.horizon = known.horizon.max(time);
+    pub(super) fn vouch(&mut self, epoch: u64, time: u64) {
+        if self.epoch == epoch {
+            self.horizon = self.horizon.max(time);
         }
     }
 }

@@ -5,9 +5,10 @@ use std::time::Duration;
 use crate::store::{Action, Mode, Request};
 
 /// What a step does. The `.sql` files use these numbers.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(super) enum Op {
     /// Nothing but what every step does: clear its key's expired claims.
+    #[default]
     Pass = 0,
     Append = 1,
     Extend = 2,
@@ -17,7 +18,7 @@ pub(super) enum Op {
 }
 
 /// One row of a batch. Times are microseconds.
-#[derive(Debug)]
+#[derive(Debug, Default)]
 pub(super) struct Step<'a> {
     pub(super) name: Vec<u8>,
     pub(super) op: Op,
@@ -41,22 +42,9 @@ pub(super) struct Step<'a> {
 }
 
 impl<'a> Step<'a> {
-    /// A step with no claim yet.
-    pub(super) fn on(name: Vec<u8>, op: Op) -> Self {
-        let (id, owner) = (0, "");
-        Self {
-            name,
-            op,
-            id,
-            mode: 0,
-            owner,
-            ttl: 0,
-            lease: 0,
-            place: 0,
-            soonest: 0,
-            depth: 0,
-            origin: 0,
-        }
+    /// A step that reads `depth` claims from the start of a queue.
+    pub(super) fn pass(name: Vec<u8>, depth: i64) -> Self {
+        Self { name, depth, ..Self::default() }
     }
 
     pub(super) fn new(name: Vec<u8>, request: &'a Request, origin: usize) -> Self {
@@ -71,15 +59,15 @@ impl<'a> Step<'a> {
             Action::Remove { keep } => (Op::Keep, keep, 0, 0),
         };
         Self {
+            op,
             id: request.id.to_u128(),
             mode: request.mode.code(),
             owner: if op == Op::Append { owner } else { "" },
             ttl: micros(request.ttl),
             lease: lease.map_or(0, micros),
             place: ticket.cast_signed(),
-            depth,
             origin,
-            ..Self::on(name, op)
+            ..Self::pass(name, depth)
         }
     }
 }
@@ -126,32 +114,5 @@ impl<'a> Batch<'a> {
             (key[0].soonest, key[0].depth) = (soonest, depth);
         }
         Self { steps }
-    }
-
-    /// Whether the batch must be on disk before it is answered. A removal that is lost in a crash
-    /// only leaves a claim to expire.
-    #[cfg(feature = "sqlite")]
-    pub(super) fn durable(&self) -> bool {
-        self.steps.iter().any(|step| !matches!(step.op, Op::Remove | Op::Pass))
-    }
-
-    /// The steps as a JSON array of
-    /// `[name, id, op, mode, owner, ttl, lease, place, soonest, depth]`, with binary data in hex.
-    #[cfg(feature = "sqlite")]
-    pub(super) fn json(&self) -> String {
-        let mut json = String::from("[");
-        let mut number = itoa::Buffer::new();
-        for (index, step) in self.steps.iter().enumerate() {
-            json.push_str(if index == 0 { "[\"" } else { ",[\"" });
-            json.extend([&hex::encode(&step.name), "\",\""]);
-            json.extend([&hex::encode(step.id.to_be_bytes()), "\","]);
-            json.extend([number.format(step.op as u8), ","]);
-            json.extend([number.format(step.mode), ",\"", &hex::encode(step.owner), "\""]);
-            for value in [step.ttl, step.lease, step.place, step.soonest, step.depth] {
-                json.extend([",", number.format(value)]);
-            }
-            json.push(']');
-        }
-        json + "]"
     }
 }

@@ -1,21 +1,22 @@
 //! Makes calls: connects, repeats what lost a race, and keeps a connection for chores.
 
-use std::time::Duration;
+use std::{mem::take, time::Duration};
 
 use parking_lot::Mutex;
 use tokio::time::{Instant, sleep, timeout};
+use tracing::Level;
 
 use super::{
     Dialect, Tables,
-    batch::{Batch, Op, Step},
+    batch::{Batch, Op},
     dialect::{Call, Connection, Server},
     fault::Cause,
+    link::Spilled,
+    poller::Poller,
     reply::Reading,
     template::Holes,
 };
-use crate::store::{
-    Claim, Endpoint, Front, Mode, Setup, StoreError, StoreErrorKind, grant, is_background, report,
-};
+use crate::store::{Claim, Endpoint, Mode, Setup, StoreError, grant, is_background, log};
 
 /// A connection, or none yet.
 pub(super) type Lazy = Option<Box<dyn Connection>>;
@@ -23,10 +24,12 @@ pub(super) type Lazy = Option<Box<dyn Connection>>;
 /// One namespace in one set of tables.
 pub(super) struct Database {
     /// The backend's name.
-    backend: String,
+    pub(super) backend: String,
     pub(super) endpoint: Endpoint,
     pub(super) tables: Tables,
     pub(super) server: Box<dyn Server>,
+    pub(super) poller: Poller,
+    pub(super) spilled: Spilled,
     /// What every stored name starts with.
     prefix: String,
     /// Opened on dlock's thread, and used only there.
@@ -41,6 +44,8 @@ impl Database {
             endpoint: setup.endpoint.clone(),
             server: (dialect.server)(setup, &tables)?,
             tables,
+            poller: Poller::new(setup.events.clone()),
+            spilled: Spilled::default(),
             prefix: format!("{}/", setup.namespace),
             spare: Mutex::default(),
         })
@@ -112,53 +117,39 @@ impl Database {
         self.chore(Call::Text(&self.tables.fill(script, holes))).await
     }
 
-    /// The front of each queue that `batch` has read, with the index of its key's first step.
-    /// Queues whose holders run past what was read are read again, further, on `on` or as a chore.
-    pub(super) async fn fronts(
+    /// Applies `batch` on a link's connection, or with none only reads it, as a chore. Queues whose
+    /// holders run past what was read are read again, further.
+    pub(super) async fn read(
         &self,
         mut on: Option<&mut Lazy>,
-        batch: &Batch<'_>,
-        reading: &mut Reading,
-    ) -> Result<foldhash::HashMap<usize, Front>, StoreError> {
-        let mut fronts = foldhash::HashMap::default();
-        let mut read: Vec<_> = (batch.steps.iter().enumerate())
-            .filter(|(_, step)| step.depth > 0)
-            .map(|(index, step)| (index, step.depth, reading.queues.remove(&index)))
-            .collect();
+        batch: &mut Batch<'_>,
+    ) -> Result<Reading, StoreError> {
+        let (mut reading, mut applies) = (Reading::default(), on.is_some());
         loop {
-            let mut deeper = Vec::new();
-            for (origin, depth, queue) in read {
-                let queue = queue.unwrap_or_default();
-                if (queue.len() as i64) < depth || ends_the_front(&queue) {
-                    fronts.insert(origin, queue.into());
+            let call = if take(&mut applies) { Call::Queues(batch) } else { Call::Read(batch) };
+            reading.add(&match &mut on {
+                Some(on) => self.call(on, call).await?,
+                None => self.chore(call).await?,
+            })?;
+            for (index, step) in batch.steps.iter_mut().enumerate().filter(|it| it.1.depth > 0) {
+                let start = reading.queues.entry(index).or_default();
+                if (start.len() as i64) < step.depth || ends_the_front(start) {
+                    step.depth = 0;
                 } else {
-                    let step = Step::on(batch.steps[origin].name.clone(), Op::Pass);
-                    deeper.push(Step { depth: depth.saturating_mul(64), origin, ..step });
+                    (*start, step.depth) = (Vec::new(), step.depth.saturating_mul(64));
                 }
             }
-            if deeper.is_empty() {
-                return Ok(fronts);
+            if batch.steps.iter().all(|step| step.depth == 0) {
+                return Ok(reading);
             }
-            let again = Batch::new(deeper);
-            let mut queues = Reading::parse(&match &mut on {
-                Some(on) => self.call(on, Call::Read(&again)).await?,
-                None => self.chore(Call::Read(&again)).await?,
-            })?
-            .queues;
-            read = (again.steps.iter().enumerate())
-                .map(|(index, step)| (step.origin, step.depth, queues.remove(&index)))
-                .collect();
+            batch.steps.iter_mut().for_each(|step| step.op = Op::Pass);
         }
     }
 
     /// Logs the failure of work that nobody waits for.
-    pub(super) fn log(&self, work: &'static str, error: &StoreError) {
-        let (backend, error) = (self.backend.clone(), error.clone());
-        if error.kind() == StoreErrorKind::Config {
-            report(move || tracing::warn!(target: "dlock", backend, %error, "{work} failed"));
-        } else {
-            report(move || tracing::debug!(target: "dlock", backend, %error, "{work} failed"));
-        }
+    pub(super) fn log(&self, work: &str, error: &StoreError) {
+        let level = if error.is_config() { Level::WARN } else { Level::DEBUG };
+        log(level, &self.backend, format_args!("{work} failed: {error}"));
     }
 }
 

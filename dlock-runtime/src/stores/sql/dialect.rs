@@ -1,14 +1,11 @@
 //! What differs between databases.
 
-use std::convert::Infallible;
-
-use super::{Sql, Tables, batch::Batch, database::Database, poller::Poller};
+use super::{Sql, Tables, batch::Batch, database::Database};
 use crate::store::{Profile, Setup, StoreError, async_trait};
 
 /// One database's SQL: for the lock table, for fences and for transactions.
 pub struct Dialect {
     /// The database's name in a transaction's errors, and in sqlx.
-    #[cfg(any(feature = "postgres", feature = "mysql"))]
     pub(crate) name: &'static str,
     pub(super) server: Open,
 
@@ -71,10 +68,8 @@ pub(super) trait Server: Send + Sync {
 
     async fn open(&self) -> Result<Box<dyn Connection>, StoreError>;
 
-    /// Passes the database's wake-ups to `poller`, where it has any.
-    async fn listen(&self, _database: &Database, _watch: &Poller) -> Infallible {
-        std::future::pending().await
-    }
+    /// Passes the database's wake-ups to its poller, where it has any.
+    async fn listen(&self, _database: &Database) {}
 }
 
 #[async_trait]

@@ -6,7 +6,6 @@ use crate::store::StoreError;
 
 /// Why a statement or a connection failed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[allow(dead_code, reason = "not every database has every cause")]
 pub(crate) enum Cause {
     /// The database rolled the transaction back to let another go on, or never began it.
     Deadlock,

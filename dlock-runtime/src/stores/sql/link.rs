@@ -12,8 +12,7 @@ use super::{
     batch::{Batch, Step},
     database::{Database, Lazy},
     dialect::Call,
-    poller::Poller,
-    reply::{self, Reading, State},
+    reply::{self, State},
 };
 use crate::store::{
     Action, Answer, Claim, ClaimId, Front, Link, Live, Request, StoreError, Ticket, async_trait,
@@ -36,23 +35,17 @@ impl Spilled {
 }
 
 pub(super) struct SqlLink {
-    database: Arc<Database>,
-    poller: Arc<Poller>,
-    spilled: Arc<Spilled>,
-    connection: Lazy,
+    pub(super) database: Arc<Database>,
+    pub(super) connection: Lazy,
 }
 
 impl SqlLink {
-    pub(super) fn new(database: Arc<Database>, poller: Arc<Poller>, spilled: Arc<Spilled>) -> Self {
-        Self { database, poller, spilled, connection: None }
-    }
-
     fn may_fit_a_slot(&self, request: &Request) -> bool {
         let simple = matches!(
             request.action,
             Action::Append { .. } | Action::Renew { .. } | Action::Remove { keep: None }
         );
-        simple && self.spilled.cell(request.id).load(Relaxed) != request.id.serial
+        simple && self.database.spilled.cell(request.id).load(Relaxed) != request.id.serial
     }
 
     /// Answers the requests that their keys' slots can serve, and returns the other steps.
@@ -100,28 +93,26 @@ impl SqlLink {
         // A removal reads the front for this client's own waiters, which saves them a round trip.
         for step in &mut steps {
             if matches!(requests[step.origin].action, Action::Remove { .. }) {
-                step.depth = self.poller.depth(&step.name);
+                step.depth = self.database.poller.depth(&step.name);
             }
         }
-        let batch = Batch::new(steps);
-        let reply = self.database.call(&mut self.connection, Call::Queues(&batch)).await?;
-        let mut reading = Reading::parse(&reply)?;
-        let fronts = self.database.fronts(Some(&mut self.connection), &batch, &mut reading).await?;
+        let mut batch = Batch::new(steps);
+        let mut reading = self.database.read(Some(&mut self.connection), &mut batch).await?;
 
         let mut first = 0;
         for key in batch.steps.chunk_by(|a, b| a.name == b.name) {
-            let front = fronts.get(&first);
+            let front = reading.queues.remove(&first).unwrap_or_default().into();
             first += key.len();
             for step in key {
                 let request = &requests[step.origin];
-                let answer = answer(request, reading.claims.get(&request.id), front);
+                let answer = answer(request, reading.claims.get(&request.id), &front);
                 if matches!(answer, Answer::Live(_)) {
-                    self.spilled.cell(request.id).store(request.id.serial, Relaxed);
+                    self.database.spilled.cell(request.id).store(request.id.serial, Relaxed);
                 }
                 answers[step.origin] = answer;
             }
             let answered = key.iter().map(|step| (&requests[step.origin], &answers[step.origin]));
-            self.poller.update(&key[0].name, answered, front.map_or(&[], |front| front));
+            self.database.poller.update(&key[0].name, answered, &front);
         }
         Ok(())
     }
@@ -149,8 +140,8 @@ fn expects(request: &Request, ticket: Ticket) -> bool {
 }
 
 /// The answer to `request`, from its claim and its key's front as they were after the commit.
-fn answer(request: &Request, claim: Option<&(Claim, State)>, front: Option<&Front>) -> Answer {
-    let head = front.and_then(|front| front.first());
+fn answer(request: &Request, claim: Option<&(Claim, State)>, front: &Front) -> Answer {
+    let head = front.first();
     let (claim, state) = match (claim, &request.action) {
         (Some((claim, state)), _) if expects(request, claim.ticket) => (claim, state),
         (None, Action::Append { .. }) => {
@@ -174,6 +165,6 @@ fn answer(request: &Request, claim: Option<&(Claim, State)>, front: Option<&Fron
         State::Live if is_first && lease == asked => live(None),
         // The front may have been read later than the claim.
         State::Live if head.is_none_or(|head| head.ticket > claim.ticket) => Answer::Gone,
-        State::Live => live(front.cloned()),
+        State::Live => live(Some(front.clone())),
     }
 }

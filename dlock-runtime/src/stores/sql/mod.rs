@@ -9,7 +9,6 @@
 //! holds no row lock. A [`Dialect`] supplies the statements. What to send, and what the replies
 //! mean, is decided here once.
 
-mod admin;
 mod batch;
 mod database;
 mod dialect;
@@ -26,6 +25,7 @@ mod reply;
 mod setup;
 #[cfg(feature = "sqlite")]
 pub(crate) mod sqlite;
+mod store;
 mod sweep;
 mod template;
 #[cfg(test)]
@@ -33,81 +33,8 @@ mod tests;
 #[cfg(any(feature = "postgres", feature = "mysql"))]
 pub(crate) mod transaction;
 
-use std::sync::Arc;
-
-use tokio::task::JoinSet;
-
-use self::{
-    database::Database,
-    link::{Spilled, SqlLink},
-    poller::Poller,
-};
+pub(super) use self::store::connect;
 pub(crate) use self::{
     dialect::Dialect,
     template::{Sql, Tables, no_holes},
 };
-use crate::store::{
-    Finding, Key, Link, Profile, Record, Scan, Setup, Store, StoreError, Ticket, async_trait,
-    supervise,
-};
-
-/// Opens the database, and checks or creates the tables.
-pub(super) async fn connect(
-    dialect: &'static Dialect,
-    setup: Setup,
-) -> Result<Arc<dyn Store>, StoreError> {
-    let database = Arc::new(Database::new(dialect, &setup)?);
-    let prepared = setup::prepare(&database, setup.create_tables.unwrap_or(true)).await;
-    prepared.map_err(|error| setup::locate(&setup.endpoint, error))?;
-
-    let (poller, swept) = (Arc::new(Poller::new(setup.events)), database.clone());
-    let mut tasks = JoinSet::new();
-    tasks.spawn(supervise("sweep", move || sweep::run(swept.clone())));
-    tasks.spawn(poller::run(database.clone(), poller.clone()));
-    Ok(Arc::new(SqlStore { database, poller, spilled: Arc::default(), _tasks: tasks }))
-}
-
-/// An open lock table.
-struct SqlStore {
-    database: Arc<Database>,
-    poller: Arc<Poller>,
-    spilled: Arc<Spilled>,
-    /// The sweeper and the poller, which end when this is dropped.
-    _tasks: JoinSet<()>,
-}
-
-#[async_trait]
-impl Store for SqlStore {
-    fn profile(&self) -> Profile {
-        self.database.server.profile()
-    }
-
-    fn link(&self) -> Box<dyn Link> {
-        Box::new(SqlLink::new(self.database.clone(), self.poller.clone(), self.spilled.clone()))
-    }
-
-    async fn inspect(&self, key: &Key) -> Result<Vec<Record>, StoreError> {
-        admin::inspect(&self.database, key).await
-    }
-
-    async fn scan(
-        &self,
-        prefix: &str,
-        cursor: Option<&str>,
-        limit: usize,
-    ) -> Result<Scan, StoreError> {
-        admin::scan(&self.database, prefix, cursor, limit).await
-    }
-
-    async fn revoke(&self, key: &Key, ticket: Ticket) -> Result<bool, StoreError> {
-        admin::revoke(&self.database, key, ticket).await
-    }
-
-    async fn health(&self) -> Result<(), StoreError> {
-        setup::prepare(&self.database, false).await
-    }
-
-    async fn diagnose(&self) -> Result<Vec<Finding>, StoreError> {
-        admin::diagnose(&self.database).await
-    }
-}

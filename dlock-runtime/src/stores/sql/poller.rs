@@ -4,12 +4,7 @@
 //! Where the database can push, it reads only the keys that it is told about. Otherwise it polls:
 //! often while queues move, and less and less while they don't.
 
-use std::{
-    hash::{BuildHasher, Hash, Hasher},
-    mem,
-    sync::Arc,
-    time::Duration,
-};
+use std::{mem, sync::Arc, time::Duration};
 
 use foldhash::{HashMap, HashSet};
 use parking_lot::Mutex;
@@ -19,49 +14,46 @@ use tokio::{
 };
 
 use super::{
-    batch::{self, Batch, Op, Step},
+    batch::{self, Batch, Step},
     database::Database,
-    dialect::Call,
-    reply::Reading,
 };
 use crate::store::{
-    Action, Answer, Claim, ClaimId, Events, Moment, Request, StoreError, grant::holding, supervise,
+    Answer, Claim, Events, Live, Moment, Request, StoreError, Ticket, grant::holding, supervise,
 };
 
 const SHORTEST_PAUSE: Duration = Duration::from_micros(500);
 const LONGEST_PAUSE: Duration = Duration::from_millis(50);
 const PAUSE_AFTER_FAILURE: Duration = Duration::from_millis(250);
-const PRUNE_EVERY: Duration = Duration::from_secs(5);
 const KEYS_PER_READ: usize = 512;
 
-/// This client's waiting claims.
+/// The keys that this client waits for.
 pub(super) struct Poller {
-    events: Events,
+    pub(super) events: Events,
     state: Mutex<State>,
     changed: Notify,
 }
 
+#[derive(Default)]
 struct State {
     keys: HashMap<Vec<u8>, Waiters>,
     /// Keys that the database has said to look at.
     hinted: HashSet<Vec<u8>>,
     /// Whether hints can be relied on.
     pushed: bool,
-    pruned: Moment,
 }
 
+/// This client's claims in one queue. They are forgotten when a front admits the `last` of them, or
+/// else when they would have expired.
 #[derive(Default)]
 struct Waiters {
-    /// When each claim expires, in case its removal is never answered.
-    until: HashMap<ClaimId, Moment>,
+    last: Ticket,
+    expiry: Moment,
     depth: i64,
 }
 
 impl Poller {
     pub(super) fn new(events: Events) -> Self {
-        let (keys, hinted) = Default::default();
-        let state = State { keys, hinted, pushed: false, pruned: Moment::now() };
-        Self { events, state: Mutex::new(state), changed: Notify::new() }
+        Self { events, state: Mutex::default(), changed: Notify::new() }
     }
 
     /// How much of the queue of `name` to read for its waiters: 0 if there are none.
@@ -69,85 +61,31 @@ impl Poller {
         self.state.lock().keys.get(name).map_or(0, |waiters| waiters.depth)
     }
 
-    /// Notes which of the `answered` claims of one key now wait, and reports `front` if it admits
-    /// another that did.
+    /// Reports `front` to the earlier waiters for `name`, and notes which of the `answered` claims
+    /// now wait behind it.
     pub(super) fn update<'a>(
         &self,
         name: &[u8],
         answered: impl Iterator<Item = (&'a Request, &'a Answer)>,
         front: &[Claim],
     ) {
-        let last_admitted = holding(front).last().map_or(0, |claim| claim.ticket);
-        let (now, mut joined) = (Moment::now(), false);
-        let mut state = self.state.lock();
-        let waiters = state.keys.entry(name.to_vec()).or_default();
+        if self.depth(name) > 0 {
+            self.report(name, front);
+        }
+        let admitted = holding(front).last().map_or(0, |claim| claim.ticket);
         for (request, answer) in answered {
-            match (answer, &request.action) {
-                (Answer::Live(live), Action::Append { .. } | Action::Wait { .. })
-                    if live.ticket > last_admitted =>
-                {
-                    joined |= waiters.until.insert(request.id, now + live.lease).is_none();
-                    waiters.depth = waiters.depth.max(batch::depth(request.mode));
+            if let Answer::Live(Live { ticket, lease, front: Some(_), .. }) = *answer
+                && ticket > admitted
+            {
+                let State { keys, pushed, .. } = &mut *self.state.lock();
+                let Waiters { last, expiry, depth } = keys.entry(name.to_vec()).or_default();
+                if ticket > *last && !*pushed {
+                    self.changed.notify_one();
                 }
-                _ => drop(waiters.until.remove(&request.id)),
+                (*last, *expiry) = (ticket.max(*last), (Moment::now() + lease).max(*expiry));
+                *depth = batch::depth(request.mode).max(*depth);
             }
         }
-        let admitted = state.admit(name, front);
-        joined &= !state.pushed;
-        drop(state);
-        if admitted {
-            self.events.front(front);
-        }
-        if joined {
-            self.changed.notify_one();
-        }
-    }
-
-    /// The keys to read next, and whether to go on reading without a hint.
-    fn due(&self, everything: bool) -> (Vec<Step<'static>>, bool) {
-        let mut state = self.state.lock();
-        let mut names = mem::take(&mut state.hinted);
-        if state.pruned + PRUNE_EVERY < Moment::now() {
-            state.prune();
-        }
-        if everything || !state.pushed {
-            names.extend(state.keys.keys().cloned());
-        }
-        // A hint can overtake the answer that makes its claim a waiter.
-        let step = |name: Vec<u8>| {
-            let depth = state.keys.get(&name).map_or(2, |waiters| waiters.depth);
-            Step { depth, ..Step::on(name, Op::Pass) }
-        };
-        let mut steps: Vec<_> = names.into_iter().map(step).collect();
-        steps.sort_by(|a, b| a.name.cmp(&b.name));
-        (steps, !state.pushed && !state.keys.is_empty())
-    }
-
-    /// Reads and reports fronts. Returns a digest of who holds the keys.
-    async fn read(&self, database: &Database, mut steps: Vec<Step<'_>>) -> Result<u64, StoreError> {
-        let mut digest = foldhash::fast::FixedState::default().build_hasher();
-        while !steps.is_empty() {
-            let batch = Batch::new(steps.split_off(steps.len().saturating_sub(KEYS_PER_READ)));
-            let mut reading = Reading::parse(&database.chore(Call::Read(&batch)).await?)?;
-            let fronts = database.fronts(None, &batch, &mut reading).await?;
-            for (index, step) in batch.steps.iter().enumerate() {
-                let Some(front) = fronts.get(&index) else { continue };
-                front.first().map(|claim| claim.ticket).hash(&mut digest);
-                self.state.lock().admit(&step.name, front);
-                if holding(front).iter().any(|claim| claim.id.client == self.events.client()) {
-                    self.events.front(front);
-                }
-            }
-        }
-        Ok(digest.finish())
-    }
-}
-
-/// For a dialect that can push.
-#[cfg(feature = "postgres")]
-impl Poller {
-    pub(super) fn client(&self) -> u64 {
-        self.events.client()
     }
 
     /// Says that the front of `name` may have changed.
@@ -158,69 +96,72 @@ impl Poller {
 
     /// Says whether every change will be hinted from now on. Returns what was said before.
     pub(super) fn set_pushed(&self, pushed: bool) -> bool {
-        let state = &mut *self.state.lock();
+        let mut state = self.state.lock();
+        state.keys.retain(|_, waiters| waiters.expiry > Moment::now());
         if state.pushed != pushed {
-            state.hinted.extend(state.keys.keys().cloned());
+            state.hint_all();
             self.changed.notify_one();
         }
         mem::replace(&mut state.pushed, pushed)
     }
+
+    fn report(&self, name: &[u8], front: &[Claim]) {
+        let (holders, mut state) = (holding(front), self.state.lock());
+        if holders.last().zip(state.keys.get(name)).is_some_and(|(it, own)| it.ticket >= own.last) {
+            state.keys.remove(name);
+        }
+        drop(state);
+        if holders.iter().any(|claim| claim.id.client == self.events.client()) {
+            self.events.front(front);
+        }
+    }
+
+    /// The keys to read next, and whether to go on reading without a hint.
+    fn due(&self) -> (Vec<Step<'static>>, bool) {
+        let mut state = self.state.lock();
+        if !state.pushed {
+            state.hint_all();
+        }
+        // A hint can overtake the answer that makes its claim a waiter.
+        let steps = mem::take(&mut state.hinted).into_iter().map(|name| {
+            let depth = state.keys.get(&name).map_or(2, |waiters| waiters.depth);
+            Step::pass(name, depth)
+        });
+        (steps.collect(), !state.pushed && !state.keys.is_empty())
+    }
 }
 
 impl State {
-    /// Forgets the waiters that have expired.
-    fn prune(&mut self) {
-        self.pruned = Moment::now();
-        self.keys.retain(|_, waiters| {
-            waiters.until.retain(|_, until| *until > self.pruned);
-            !waiters.until.is_empty()
-        });
-    }
-
-    /// Forgets the waiters of `name` that `front` admits. Returns whether there were any.
-    fn admit(&mut self, name: &[u8], front: &[Claim]) -> bool {
-        let Some(waiters) = self.keys.get_mut(name) else { return false };
-        let before = waiters.until.len();
-        for claim in holding(front) {
-            waiters.until.remove(&claim.id);
-        }
-        let after = waiters.until.len();
-        if after == 0 {
-            self.keys.remove(name);
-        }
-        after < before
+    fn hint_all(&mut self) {
+        let now = Moment::now();
+        self.keys.retain(|_, waiters| waiters.expiry > now);
+        self.hinted.extend(self.keys.keys().cloned());
     }
 }
 
 /// Runs for as long as the store is open. A client that never waits never listens.
-pub(super) async fn run(database: Arc<Database>, poller: Arc<Poller>) {
-    poller.changed.notified().await;
-    let follow = || async {
-        tokio::select! {
-            _ = database.server.listen(&database, &poller) => {}
-            _ = poll(&database, &poller) => {}
-        }
-    };
+pub(super) async fn run(database: Arc<Database>) {
+    database.poller.changed.notified().await;
+    let follow = || async { tokio::join!(database.server.listen(&database), poll(&database)) };
     supervise("wake-up", follow).await;
 }
 
-async fn poll(database: &Database, poller: &Poller) -> ! {
-    let (mut moved, mut seen, mut everything) = (Moment::now(), 0, false);
+async fn poll(database: &Database) {
+    let (poller, mut moved, mut seen) = (&database.poller, Moment::now(), 0);
     loop {
-        let started = Moment::now();
-        let (steps, polling) = poller.due(mem::take(&mut everything));
-        match poller.read(database, steps).await {
+        let (started, (steps, polling)) = (Moment::now(), poller.due());
+        match read(database, steps).await {
             Ok(digest) if mem::replace(&mut seen, digest) != digest => moved = started,
             Ok(_) => {}
             Err(error) => {
                 database.log("looking for freed locks", &error);
-                everything = true;
                 sleep(PAUSE_AFTER_FAILURE).await;
+                poller.state.lock().hint_all();
                 continue;
             }
         }
         if !polling {
-            let _ = timeout(PRUNE_EVERY, poller.changed.notified()).await;
+            poller.changed.notified().await;
             continue;
         }
         // However many keys there are, polling takes at most half of one connection's time.
@@ -231,4 +172,19 @@ async fn poll(database: &Database, poller: &Poller) -> ! {
             let _ = timeout(rest, poller.changed.notified()).await;
         }
     }
+}
+
+/// Reads and reports fronts. Returns a digest of who holds the keys.
+async fn read(database: &Database, mut steps: Vec<Step<'_>>) -> Result<u64, StoreError> {
+    let mut digest = 0;
+    while !steps.is_empty() {
+        let mut batch = Batch::new(steps.split_off(steps.len().saturating_sub(KEYS_PER_READ)));
+        let queues = database.read(None, &mut batch).await?.queues;
+        for (step, front) in queues.iter().filter_map(|(at, it)| Some((batch.steps.get(*at)?, it)))
+        {
+            digest = front.first().map_or(0, |claim| claim.ticket).wrapping_add(digest);
+            database.poller.report(&step.name, front);
+        }
+    }
+    Ok(digest)
 }

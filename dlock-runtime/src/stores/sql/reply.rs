@@ -90,17 +90,16 @@ pub(super) struct Reading {
 impl Reading {
     /// After the clock, each line is a number and a claim. The number is 0 for a step's own claim,
     /// and otherwise counts steps from 1.
-    pub(super) fn parse(reply: &str) -> Result<Self, StoreError> {
+    pub(super) fn add(&mut self, reply: &str) -> Result<(), StoreError> {
         let (now, lines) = timed(reply)?;
-        let mut reading = Self::default();
         for mut line in lines {
             let (step, (claim, state)) = (line.number::<usize>()?, line.claim(now)?);
             match step.checked_sub(1) {
-                Some(index) => reading.queues.entry(index).or_default().push(claim),
-                None => drop(reading.claims.insert(claim.id, (claim, state))),
+                Some(index) => self.queues.entry(index).or_default().push(claim),
+                None => drop(self.claims.insert(claim.id, (claim, state))),
             }
         }
-        reading.queues.values_mut().for_each(|queue| queue.sort_by_key(|claim| claim.ticket));
-        Ok(reading)
+        self.queues.values_mut().for_each(|queue| queue.sort_by_key(|claim| claim.ticket));
+        Ok(())
     }
 }

@@ -8,7 +8,7 @@ use super::{
     reply::Fields,
     template::{FORMAT, no_holes},
 };
-use crate::store::{Endpoint, StoreError, StoreErrorKind};
+use crate::store::{Endpoint, StoreError};
 
 /// Succeeds if the tables are in this format and the user may lock with them. Nothing that exists
 /// is changed.
@@ -50,7 +50,7 @@ pub(super) fn locate(endpoint: &Endpoint, error: StoreError) -> StoreError {
     use url::{Position, Url};
 
     match Url::parse(endpoint.place()) {
-        Ok(url) if error.kind() == StoreErrorKind::Unavailable => {
+        Ok(url) if !error.is_config() => {
             let place = &url[Position::BeforeHost..Position::AfterPath];
             StoreError::unavailable(format_args!("can't use the database at {place}: {error}"))
                 .caused_by(error)

@@ -9,7 +9,7 @@ use tokio::time::sleep;
 
 use super::{
     Sql,
-    batch::{Batch, Op, Step},
+    batch::{Batch, Step},
     database::Database,
     dialect::Call,
     reply::Fields,
@@ -72,8 +72,7 @@ async fn walk(database: &Database) -> Result<(), StoreError> {
         let mut entries = page(database, &[], after.as_deref(), PAGE).await?;
         let stale = || entries.iter().filter(|entry| entry.stale);
         let queues = stale().filter(|entry| entry.queued);
-        let queues =
-            Batch::new(queues.map(|entry| Step::on(entry.name.clone(), Op::Pass)).collect());
+        let queues = Batch::new(queues.map(|entry| Step::pass(entry.name.clone(), 0)).collect());
         if !queues.steps.is_empty() {
             database.chore(Call::Queues(&queues)).await?;
         }

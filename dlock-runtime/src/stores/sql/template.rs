@@ -24,7 +24,6 @@ pub(crate) struct Sql<'t> {
     keeps_comments: bool,
 }
 
-#[cfg_attr(not(feature = "mysql"), expect(dead_code, reason = "only MySQL prepares statements"))]
 pub(super) enum Parameter {
     Number(i64),
     Bytes(Vec<u8>),
@@ -54,12 +53,8 @@ impl Tables {
     }
 
     pub(super) fn sql(&self) -> Sql<'_> {
-        Sql {
-            tables: self,
-            text: String::with_capacity(512),
-            parameters: None,
-            keeps_comments: false,
-        }
+        let text = String::with_capacity(512);
+        Sql { tables: self, text, parameters: None, keeps_comments: false }
     }
 
     /// `script`, as [`Sql::fill`] writes it.

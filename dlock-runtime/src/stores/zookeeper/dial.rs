@@ -13,7 +13,7 @@ use tokio::{net::TcpStream, time::timeout};
 use zookeeper_client::{Client, Connector, Error, SessionInfo};
 
 use crate::{
-    store::{Endpoint, Login, Moment, Setup, StoreError, StoreErrorKind, Task},
+    store::{Endpoint, Login, Moment, Setup, StoreError, Task},
     stores::is_secure,
 };
 
@@ -226,7 +226,7 @@ impl Servers {
         let each: Vec<_> =
             each.map(|((host, port), why)| format!("{host}:{port}: {why}")).collect();
         let message = format!("can't open a ZooKeeper session ({})", each.join("; "));
-        if faults.iter().all(|fault| fault.kind() == StoreErrorKind::Config) {
+        if faults.iter().all(StoreError::is_config) {
             return StoreError::config(message);
         }
         StoreError::unavailable(message)

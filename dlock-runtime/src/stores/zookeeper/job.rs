@@ -8,7 +8,7 @@ use zookeeper_client::Error;
 use super::{
     layout::{Digest, Node},
     queue::Queue,
-    session::{Own, Place, Session},
+    session::{Own, Place, Session, State},
     wire::Wire,
 };
 use crate::store::{Action, Answer, Live, Moment, Request, StoreError};
@@ -17,15 +17,23 @@ pub(super) struct Job {
     pub(super) request: Request,
     pub(super) key: Digest,
     pub(super) place: Place,
-    /// Whether another write has reserved its claim. Such jobs are applied apart from others, so
-    /// that nothing waits for a claim while it has one reserved.
-    pub(super) follows: bool,
+    /// Whether it has reserved its claim, as a write does, so that no other overtakes it.
+    has_turn: bool,
     pub(super) answer: Option<Answer>,
 }
 
 impl Job {
-    pub(super) fn writes(&self) -> bool {
-        matches!(self.request.action, Action::Append { .. } | Action::Remove { .. })
+    /// Takes on a request. A claim that has been removed or kept since is never brought back.
+    fn new(request: Request, own: Option<&mut Own>) -> Self {
+        let (key, place) = own.as_ref().map(|own| (own.key, own.place)).unwrap_or_default();
+        let mut job = Self { request, key, place, has_turn: false, answer: None };
+        match (own.filter(|_| place != Place::Kept), &job.request.action) {
+            (Some(own), _) if writes(&job.request) => (own.busy, job.has_turn) = (true, true),
+            (_, Action::Wait { ticket, .. } | Action::Renew { ticket })
+                if place == Place::At(*ticket) => {}
+            _ => job.gone(),
+        }
+        job
     }
 
     pub(super) fn gone(&mut self) {
@@ -38,46 +46,17 @@ impl Job {
 }
 
 impl Session {
-    /// Takes on a request, unless its claim is gone. A write reserves its claim until
-    /// [`apply`](Self::apply) ends, so that no repeat or removal overtakes it.
-    pub(super) fn admit(&self, request: &Request) -> Option<Job> {
-        let mut state = self.state.lock();
-        state.used = Moment::now();
-        let new = || Own { key: Digest::of(&request.key), place: Place::Nowhere, busy: false };
-        let own = state.claims.entry(request.id).or_insert_with(new);
-        let follows = match (&request.action, own.place) {
-            (_, Place::Kept) => return None,
-            (Action::Wait { ticket, .. } | Action::Renew { ticket }, place) => {
-                (place == Place::At(*ticket)).then_some(false)?
-            }
-            _ => std::mem::replace(&mut own.busy, true),
-        };
-        Some(Job {
-            request: request.clone(),
-            key: own.key,
-            place: own.place,
-            follows,
-            answer: None,
-        })
-    }
-
-    /// Reserves the jobs' claims once all are free. An append never brings back a removed claim.
-    async fn await_turn(&self, jobs: &mut [Job]) {
+    /// Takes on `requests` once none has to wait for an earlier write to its claim.
+    async fn admit(&self, requests: Vec<Request>) -> Vec<Job> {
         loop {
             let turn = self.turn.notified();
             {
-                let claims = &mut self.state.lock().claims;
-                if !jobs.iter().any(|job| claims.get(&job.request.id).is_some_and(|own| own.busy)) {
-                    for job in jobs {
-                        match claims.get_mut(&job.request.id).filter(|own| own.place != Place::Kept)
-                        {
-                            Some(own) => {
-                                (own.busy, job.place, job.follows) = (true, own.place, false)
-                            }
-                            None => job.gone(),
-                        }
-                    }
-                    return;
+                let State { claims, used, .. } = &mut *self.state.lock();
+                *used = Moment::now();
+                let is_busy = |it: &Request| claims.get(&it.id).is_some_and(|own| own.busy);
+                if !requests.iter().any(|request| writes(request) && is_busy(request)) {
+                    let jobs = requests.into_iter().map(|request| (request.id, request));
+                    return jobs.map(|(id, it)| Job::new(it, claims.get_mut(&id))).collect();
                 }
             }
             turn.await;
@@ -85,37 +64,30 @@ impl Session {
     }
 
     /// Must run to its end. `handed` is when the link got the batch.
-    pub(super) async fn apply(self: Arc<Self>, mut jobs: Vec<Job>, handed: Moment) -> Vec<Answer> {
-        if jobs.iter().any(|job| job.follows) {
-            self.await_turn(&mut jobs).await;
-        }
-        let outcome = match self.wire().await {
-            Ok(wire) => match self.exchange(&wire, &mut jobs).await {
-                Ok(()) if !self.has_ended() => Ok(wire),
-                Ok(()) => Err(self.fault(Error::SessionExpired)),
-                Err(error) => Err(self.fault(error)),
-            },
-            Err(error) => Err(error),
-        };
-        if let Ok(wire) = &outcome {
-            self.answer(wire, &mut jobs, handed);
-        }
-        let failed = || Answer::Failed(outcome.clone().err().unwrap_or_else(vanished));
-        self.turn.notify_waiters();
-        let mut state = self.state.lock();
-        let answers = jobs.into_iter().map(|job| {
-            if job.follows {
-                // Its claim was gone, so it reserved nothing.
-            } else if job.writes() && job.place == Place::Nowhere {
-                state.claims.remove(&job.request.id);
-            } else if job.writes()
-                && let Some(own) = state.claims.get_mut(&job.request.id)
-            {
-                (own.place, own.busy) = (job.place, false);
+    pub(super) async fn apply(self: Arc<Self>, batch: Vec<Request>, handed: Moment) -> Vec<Answer> {
+        let mut jobs = self.admit(batch).await;
+        let applied = async {
+            let wire = self.wire().await?;
+            self.exchange(&wire, &mut jobs).await.map_err(|error| self.fault(error))?;
+            if self.has_ended() {
+                return Err(self.fault(Error::SessionExpired));
             }
-            job.answer.unwrap_or_else(failed)
-        });
-        answers.collect()
+            self.answer(&wire, &mut jobs, handed);
+            Ok(())
+        };
+        let applied = applied.await;
+        let failed = || Answer::Failed(applied.clone().err().unwrap_or_else(vanished));
+        self.turn.notify_waiters();
+        let claims = &mut self.state.lock().claims;
+        for job in jobs.iter().filter(|job| job.has_turn) {
+            match claims.get_mut(&job.request.id) {
+                Some(own) if job.place != Place::Nowhere => {
+                    (own.place, own.busy) = (job.place, false)
+                }
+                _ => _ = claims.remove(&job.request.id),
+            }
+        }
+        jobs.into_iter().map(|job| job.answer.unwrap_or_else(failed)).collect()
     }
 
     pub(super) fn adopt(&self, job: &mut Job, node: Node) {
@@ -161,11 +133,15 @@ impl Session {
             });
             job.answer = match front.flatten() {
                 Some(front) => Some(Answer::Live(Live::new(ticket, lease, front))),
-                None if job.writes() => None,
+                None if job.has_turn => None,
                 None => Some(Answer::Gone),
             };
         }
     }
+}
+
+fn writes(request: &Request) -> bool {
+    matches!(request.action, Action::Append { .. } | Action::Remove { .. })
 }
 
 fn vanished() -> StoreError {

@@ -27,7 +27,7 @@ pub(super) const KEPT: &str = "-kept";
 pub(super) const CLAIM_PATH_LEN: usize = 5 + 33 + 17 + 17 + 11;
 
 /// Stands for a key in node names. Two keys with one digest would merely share a lock.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub(super) struct Digest(u128);
 
 impl Digest {

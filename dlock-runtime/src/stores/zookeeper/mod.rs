@@ -27,14 +27,13 @@ use zookeeper_client::Error;
 
 use self::{
     dial::Servers,
-    job::Job,
-    layout::SHARDS,
-    session::{Session, Shared},
+    layout::{Digest, SHARDS},
+    session::{Own, Place, Session, Shared},
     wire::Wire,
 };
 use crate::store::{
     Action, Answer, Fairness, Finding, Key, Link, Moment, Placement, Profile, Record, Request,
-    Scan, Setup, Store, StoreError, StoreErrorKind, Ticket, async_trait,
+    Scan, Setup, Store, StoreError, Ticket, async_trait,
 };
 
 /// The default `ttl`. Operators' requests share its session, if the server allows it.
@@ -79,8 +78,12 @@ impl ZooKeeper {
     fn route(&self, request: &Request) -> Option<Arc<Session>> {
         let has = |session: &&Arc<Session>| session.state.lock().claims.contains_key(&request.id);
         let owner = self.sessions.lock().iter().find(has).cloned();
-        let appends = matches!(request.action, Action::Append { .. });
-        owner.or_else(|| appends.then(|| self.session(request.ttl)))
+        if owner.is_some() || !matches!(request.action, Action::Append { .. }) {
+            return owner;
+        }
+        let own = Own { key: Digest::of(&request.key), place: Place::Nowhere, busy: false };
+        Some(self.session(request.ttl))
+            .inspect(|it| _ = it.state.lock().claims.insert(request.id, own))
     }
 
     async fn ask<T>(
@@ -115,9 +118,7 @@ impl Store for ZooKeeper {
     async fn check_ttl(&self, ttl: Duration) -> Result<(), StoreError> {
         // Start-up has no driver to repeat a request that a slow disk has held up.
         match self.session(ttl).wire().await {
-            Err(error) if error.kind() == StoreErrorKind::Unavailable => {
-                self.session(ttl).wire().await.map(drop)
-            }
+            Err(error) if !error.is_config() => self.session(ttl).wire().await.map(drop),
             opened => opened.map(drop),
         }
     }
@@ -159,29 +160,23 @@ impl Link for ZooKeeper {
     async fn apply(&mut self, batch: &[Request]) -> Result<Vec<Answer>, StoreError> {
         let handed = Moment::now();
         let mut answers = vec![Answer::Gone; batch.len()];
-        let mut shares: Vec<(Arc<Session>, Vec<usize>, Vec<Job>)> = Vec::new();
-        for (index, request) in batch.iter().enumerate() {
-            let Some(session) = self.route(request) else { continue };
-            let Some(job) = session.admit(request) else { continue };
-            let alike = |(other, _, jobs): &&mut (_, _, Vec<Job>)| {
-                Arc::ptr_eq(other, &session) && jobs[0].follows == job.follows
-            };
-            match shares.iter_mut().find(alike) {
-                Some((_, indices, jobs)) => {
-                    indices.push(index);
-                    jobs.push(job);
-                }
-                None => shares.push((session, vec![index], vec![job])),
+        let mut shares: Vec<(Arc<Session>, Vec<usize>)> = Vec::new();
+        for (session, index) in
+            batch.iter().zip(0..).filter_map(|it| Some((self.route(it.0)?, it.1)))
+        {
+            match shares.iter_mut().find(|(other, _)| Arc::ptr_eq(other, &session)) {
+                Some((_, indices)) => indices.push(index),
+                None => shares.push((session, vec![index])),
             }
         }
 
         // One session's silent server must not cost another session its leases.
-        let shortest = shares.iter().map(|(session, ..)| session.ttl).min().unwrap_or_default();
-        let several = shares.iter().any(|(session, ..)| !Arc::ptr_eq(session, &shares[0].0));
-        let deadline = several.then(|| Instant::now() + shortest / 4);
+        let shortest = shares.iter().map(|(session, _)| session.ttl).min().unwrap_or_default();
+        let deadline = (shares.len() > 1).then(|| Instant::now() + shortest / 4);
         // The tasks outlive this future, so a batch is never torn.
-        let spawn = |(session, indices, jobs): (Arc<Session>, _, _)| {
-            (indices, tokio::spawn(session.apply(jobs, handed)))
+        let spawn = |(session, indices): (Arc<Session>, Vec<usize>)| {
+            let requests = indices.iter().map(|&index| batch[index].clone()).collect();
+            (indices, tokio::spawn(session.apply(requests, handed)))
         };
         let slow = || Answer::Failed(StoreError::unavailable("ZooKeeper is slow to answer"));
         for (indices, task) in shares.into_iter().map(spawn).collect::<Vec<(Vec<_>, _)>>() {

@@ -2,7 +2,6 @@
 
 use std::{convert::Infallible, panic::AssertUnwindSafe, sync::Arc, time::Duration};
 
-use backon::{BackoffBuilder, ExponentialBuilder};
 use foldhash::HashMap;
 use futures_util::FutureExt;
 use humantime::format_duration;
@@ -11,6 +10,7 @@ use tokio::{
     sync::{Notify, watch},
     time::sleep,
 };
+use tracing::Level;
 use zookeeper_client::{Acl, Error, SessionState};
 
 use super::{
@@ -21,7 +21,7 @@ use super::{
     tenure::Tenure,
     wire::{Wire, Write},
 };
-use crate::store::{ClaimId, Events, Moment, StoreError, Ticket, report};
+use crate::store::{ClaimId, Events, Moment, StoreError, Ticket, back_off, log};
 
 /// The end of a session is one transaction that names all its nodes. If that outgrows
 /// `jute.maxbuffer`, 1 MB by default, followers and restarts can't read the log.
@@ -44,8 +44,9 @@ pub(super) struct Own {
     pub(super) busy: bool,
 }
 
-#[derive(Clone, Copy, PartialEq)]
+#[derive(Clone, Copy, Default, PartialEq)]
 pub(super) enum Place {
+    #[default]
     Nowhere,
     /// Its creation was sent and not answered.
     Unknown,
@@ -54,6 +55,7 @@ pub(super) enum Place {
     Kept,
 }
 
+#[derive(Default)]
 pub(super) struct State {
     pub(super) claims: HashMap<ClaimId, Own>,
     pub(super) queues: HashMap<Digest, Queue>,
@@ -89,22 +91,9 @@ pub(super) struct Session {
 impl Session {
     /// Connects in the background. Dropping the session leaves its claims to expire.
     pub(super) fn start(shared: Arc<Shared>, ttl: Duration) -> Arc<Self> {
-        let state = Mutex::new(State {
-            claims: HashMap::default(),
-            queues: HashMap::default(),
-            generations: 0,
-            used: Moment::now(),
-            retired: false,
-            sweeps: HashMap::default(),
-            expired: Vec::new(),
-        });
-        let session = Arc::new(Self {
-            ttl,
-            shared,
-            state,
-            turn: Notify::new(),
-            phase: watch::Sender::new(Phase::Connecting),
-        });
+        let state = Mutex::new(State { used: Moment::now(), ..State::default() });
+        let phase = watch::Sender::new(Phase::Connecting);
+        let session = Arc::new(Self { ttl, shared, state, turn: Notify::new(), phase });
         tokio::spawn(session.clone().live());
         session
     }
@@ -148,11 +137,8 @@ impl Session {
         let served = AssertUnwindSafe(self.serve()).catch_unwind().await;
         let Err(error) = served.unwrap_or_else(|_| Err(broken()));
         self.phase.send_replace(Phase::Ended(error));
-        let claims = {
-            let mut state = self.state.lock();
-            state.queues.clear();
-            std::mem::take(&mut state.claims)
-        };
+        self.state.lock().queues.clear();
+        let claims = std::mem::take(&mut self.state.lock().claims);
         for (id, _) in claims.iter().filter(|(_, own)| matches!(own.place, Place::At(_))) {
             self.shared.events.lost(*id);
         }
@@ -283,34 +269,26 @@ impl Session {
 
     fn is_unwanted(self: &Arc<Self>) -> bool {
         let linger = (self.ttl * 2).clamp(Duration::from_secs(2), Duration::from_secs(60));
-        let idle = {
-            let state = self.state.lock();
-            state.retired || Moment::now().since(state.used) > linger
-        };
-        let users = Arc::strong_count(self) - 1;
-        (idle || users == 0) && !self.has_claims()
+        let is_idle = |state: &State| state.retired || Moment::now().since(state.used) > linger;
+        let is_unused = Arc::strong_count(self) == 1 || is_idle(&self.state.lock());
+        is_unused && !self.has_claims()
     }
 
     async fn resume(self: &Arc<Self>, old: Connection) -> Result<Connection, StoreError> {
         let Shared { name, servers, .. } = &*self.shared;
         let session = old.client.session().clone();
         drop(old);
-        let longest = (self.ttl / 20).clamp(Duration::from_millis(20), Duration::from_millis(400));
-        let pauses = ExponentialBuilder::new().with_min_delay(Duration::from_millis(10));
-        let mut pauses = pauses.with_max_delay(longest).with_jitter().without_max_times().build();
-        while self.has_claims() && Arc::strong_count(self) > 1 {
+        let pauses = [10, (self.ttl.as_millis() / 20).clamp(20, 400) as u64];
+        for failures in (1..).take_while(|_| self.has_claims() && Arc::strong_count(self) > 1) {
             match servers.resume(&session, self.ttl).await {
                 Ok(Some(connection)) => return Ok(connection),
                 Ok(None) => {
-                    let backend = name.clone();
-                    report(
-                        move || tracing::warn!(target: "dlock", backend, "the ZooKeeper session has expired"),
-                    );
-                    return Err(StoreError::unavailable("the ZooKeeper session has expired"));
+                    let expired = StoreError::unavailable("the ZooKeeper session has expired");
+                    return Err(expired).inspect_err(|error| log(Level::WARN, name, error));
                 }
                 Err(error) => drop(self.phase.send_replace(Phase::Down(error))),
             }
-            sleep(pauses.next().unwrap_or(longest)).await;
+            sleep(back_off(failures, pauses, fastrand::u64(..))).await;
         }
         Err(broken())
     }

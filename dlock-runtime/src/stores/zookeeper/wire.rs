@@ -64,14 +64,8 @@ pub(super) struct Wire {
 impl Wire {
     pub(super) fn new(client: Client, root: String, acl: Vec<Acl>, tenure: Tenure) -> Arc<Self> {
         let latest = Mutex::new(Stamp { zxid: 0, millis: 0, children: 0, answered: Moment::now() });
-        Arc::new(Self {
-            client,
-            root,
-            acl: Mutex::new(acl),
-            tenure: Mutex::new(tenure),
-            crowded: false.into(),
-            latest,
-        })
+        let (acl, tenure) = (Mutex::new(acl), Mutex::new(tenure));
+        Arc::new(Self { client, root, acl, tenure, crowded: false.into(), latest })
     }
 
     pub(super) fn path(&self, shard: usize, name: &str) -> String {

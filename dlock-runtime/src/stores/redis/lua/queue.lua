@@ -7,7 +7,7 @@
 -- Leaves `open`, `save` and the operations on a queue between them.
 --
 -- Invariant: the holders come first, and are those that the grant rule admits. A holder's claim
--- expires only once the horizon has passed it: see `Shard::vouch`.
+-- expires only once the horizon has passed it: see `Knowledge::vouch`.
 
 if not now then
   local time = call('TIME')

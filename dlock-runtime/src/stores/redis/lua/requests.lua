@@ -1,18 +1,18 @@
 -- Part 4 of 4: every other request, the sweep, and the writes.
 --
 -- The operations are those of `script.rs`. Returns the ticket of part 2's appends, the highest
--- ticket, the time, the marker if it was verified, the answers, and after a sweep its
--- next cursor and the number of fields in use. An answer is a request's index, a code, a ticket
--- and a duration; CLAIM is followed by state, id, mode and owner.
+-- ticket, the time, the marker if it was verified, the answers, after a sweep its next cursor and
+-- the number of fields in use, and what a SCAN found. An answer is a request's index, a code, a
+-- ticket and a duration; CLAIM is followed by state, id, mode and owner.
 --
 -- Invariant: nothing is written before everything has been decided, and nobody is told before
 -- everything has been written.
 
 local GONE, HELD, QUEUED, REFUSED, WAS_REVOKED, RECOVERING, CLAIM, OVERDUE = 0, 1, 2, 3, 4, 5, 6, 7
-local APPEND, WAIT, RENEW, REMOVE, SETTLE, RESTORE, UNDO, REVOKE, INSPECT = 1, 2, 3, 4, 5, 6, 7, 8, 9
+local APPEND, WAIT, REMOVE, SETTLE, RESTORE, UNDO, REVOKE, INSPECT, SCAN = 1, 2, 4, 5, 6, 7, 8, 9, 10
 local first_ticket = math.max(proposal > 0 and proposal or now, counter + 1)
 local highest = ticket or counter
-local answers, index = {}, 0
+local answers, index, found = {}, 0, false
 
 local function answer(code, its_ticket, duration)
   answers[#answers + 1] = pack('>HBdd', index, code, its_ticket or 0, duration or 0)
@@ -86,13 +86,15 @@ local function remove(queue, claim, keep)
   end
 end
 
-local function apply(queue, request)
+local function apply(field, queue, request)
   local operation, id, mode, lease, argument = REMOVE, sub(request, 2, 17), 0, 0, -1
   if #request > 17 then operation, id, mode, lease, argument = read('>Bc16ddd', request) end
-  local claim = operation ~= INSPECT and get(queue, id)
+  local claim = operation < INSPECT and get(queue, id)
   local live = claim and claim.expiry > now
 
-  if operation == INSPECT then
+  if operation == SCAN then
+    found = call('HSCAN', hash, sub(request, 42), 'MATCH', field, 'COUNT', argument)
+  elseif operation == INSPECT then
     claim = get(queue, queue.head)
     while claim do
       if claim.expiry > now then describe(claim, claim.expiry) end
@@ -144,7 +146,7 @@ end
 
 for _, i in ipairs(rest or {}) do
   index = i - 3
-  apply(open(args[i], stored[i]), args[count + i])
+  apply(args[i], open(args[i], stored[i]), args[count + i])
 end
 
 -- Goes on, up to a limit, while it finds a good share of expired claims.
@@ -188,4 +190,5 @@ for field, queue in pairs(queues) do
   end
 end
 
-return { ticket or 0, highest, now, verified and marker or '', table.concat(answers), cursor, fields }
+answers = table.concat(answers)
+return { ticket or 0, highest, now, verified and marker, answers, cursor, fields, found }

@@ -2,7 +2,6 @@
 
 use std::{sync::Arc, time::Duration};
 
-use backon::{BackoffBuilder, ExponentialBuilder};
 use foldhash::HashMap;
 use smallvec::SmallVec;
 use tokio::{
@@ -11,15 +10,15 @@ use tokio::{
 };
 
 use super::{
-    nodes::{Nodes, Quorum},
+    nodes::Nodes,
     run_off::{Next, RunOff, Vote},
     vote::{self, Verdict},
-    worker::{Ballot, Worker},
+    worker::{Ballot, Ballots, Worker},
 };
 use crate::{
-    store::{Answer, Link, Live, Moment, Request, StoreError, Trust, async_trait},
+    store::{Answer, Link, Moment, Request, StoreError, async_trait, back_off},
     stores::redis::{
-        link::Outcome,
+        reply::Outcome,
         script::{Op, Verb},
     },
 };
@@ -29,7 +28,6 @@ const GRACE: Duration = Duration::from_millis(250);
 
 pub(super) struct Majority {
     nodes: Arc<Nodes>,
-    /// Spawned on first use, on the runtime that uses the link.
     workers: Vec<Worker>,
 }
 
@@ -44,80 +42,61 @@ struct Round {
 #[async_trait]
 impl Link for Majority {
     async fn apply(&mut self, batch: &[Request]) -> Result<Vec<Answer>, StoreError> {
-        if self.workers.is_empty() {
-            let sites = self.nodes.sites.iter().enumerate();
-            self.workers = sites.map(|(node, site)| Worker::spawn(node, site)).collect();
-        }
         let mut todo: Vec<_> = batch.iter().map(Op::from).enumerate().collect();
         todo.sort_by_key(|(_, op)| !matches!(op.verb, Verb::Remove(_)));
         for (_, op) in todo.iter_mut().filter(|(_, op)| matches!(op.verb, Verb::Append(Some(_)))) {
             op.verb = Verb::Want;
         }
-        let mut answers = vec![Answer::Gone; batch.len()];
-        let pauses = ExponentialBuilder::new().with_min_delay(Duration::from_millis(1));
-        let pauses = pauses.with_max_delay(Duration::from_millis(64)).with_jitter();
-        let mut pauses = pauses.without_max_times().build();
-        let mut run_offs = HashMap::default();
-        while !todo.is_empty() {
+        let (mut answers, mut run_offs) = (vec![Answer::Gone; batch.len()], HashMap::default());
+        for number in 1.. {
             let asked = Moment::now();
             let (round, verdicts) = self.vote(&todo).await;
-            let mut trusted = None;
             // In a run-off: for how many rounds like this one to let others go first.
             let (mut next, mut lost, mut yields) = (Vec::new(), Vec::new(), None);
             for (at, ((index, op), verdict)) in todo.into_iter().zip(verdicts).enumerate() {
-                answers[index] = match verdict {
-                    Verdict::Next(verb) => {
-                        next.push((index, Op { verb, ..op }));
-                        continue;
-                    }
-                    Verdict::Held(ticket) => self
-                        .trust(round.quorum(at), &mut trusted)
-                        .map_or_else(Answer::Failed, |trust| {
-                            Answer::Live(Live {
-                                ticket,
-                                lease: op.lease,
-                                front: None,
-                                trust: Some(trust),
-                            })
-                        }),
-                    Verdict::Final(answer) => answer,
-                };
-                if !matches!(answers[index], Answer::Live(_)) && op.is_append() {
-                    lost.push(at);
-                    if batch[index].tries_once && matches!(answers[index], Answer::Refused(_)) {
-                        let new = || RunOff::new(self.workers.len(), asked);
-                        let run_off = run_offs.entry(index).or_insert_with(new);
-                        let rounds = match run_off.count(op.id, &round.votes(at), Moment::now()) {
-                            Next::GiveUp => continue,
-                            Next::AskFirst => 0,
-                            Next::AskLater => 2,
-                        };
-                        yields = yields.max(Some(rounds));
-                        next.push((index, op));
+                match verdict {
+                    Verdict::Next(verb) => next.push((index, Op { verb, ..op })),
+                    Verdict::Final(answer) => {
+                        if op.is_append() && !matches!(answer, Answer::Live(_)) {
+                            lost.push(at);
+                        }
+                        if batch[index].tries_once && matches!(answer, Answer::Refused(_)) {
+                            let new = || RunOff::new(self.workers.len(), asked);
+                            let run_off = run_offs.entry(index).or_insert_with(new);
+                            let step = run_off.count(op.id, &round.votes(at), Moment::now());
+                            if step != Next::GiveUp {
+                                yields = yields.max(Some(2 * u32::from(step == Next::AskLater)));
+                                next.push((index, op));
+                            }
+                        }
+                        answers[index] = answer;
                     }
                 }
             }
-            let broken = round.broken();
+            let is_sound = round.check().and_then(|()| self.nodes.check_distinct());
             if !lost.is_empty() {
                 Box::pin(round.undo(lost, self.workers.clone())).await;
             }
             // The connections may only be stale, and the driver tries a new link at once.
-            if let Some(error) = broken {
-                return Err(error);
-            }
+            is_sound?;
             if let Some(rounds) = yields {
                 let pause = (Moment::now().since(asked) * rounds).min(GRACE * 2);
-                sleep(pause + pauses.next().unwrap_or_default()).await;
+                sleep(pause + back_off(number, [1, 64], fastrand::u64(..))).await;
             }
             todo = next;
+            if todo.is_empty() {
+                break;
+            }
         }
         Ok(answers)
     }
 }
 
 impl Majority {
+    /// Spawns its workers on the current runtime.
     pub(super) fn new(nodes: Arc<Nodes>) -> Self {
-        Self { nodes, workers: Vec::new() }
+        let workers = nodes.all.iter().enumerate().map(|(at, node)| Worker::spawn(at, &node.site));
+        Self { workers: workers.collect(), nodes }
     }
 
     async fn vote(&self, todo: &[(usize, Op)]) -> (Round, Vec<Verdict>) {
@@ -126,7 +105,7 @@ impl Majority {
             Verb::Renew(ticket) => op.with(Verb::Settle(ticket)),
             _ => op.clone(),
         });
-        let (sender, ballots) = mpsc::unbounded_channel();
+        let ((sender, ballots), nodes) = (mpsc::unbounded_channel(), self.workers.len());
         let outcomes = self.workers.iter().map(|_| None).collect();
         let mut round = Round { ops: ops.collect(), ballots, outcomes };
         let proposal = self.nodes.propose(todo.len());
@@ -135,61 +114,38 @@ impl Majority {
 
         let (mut patient, mut grace) = (true, None);
         loop {
-            let pending =
-                || (0..round.outcomes.len()).filter(|&node| round.outcomes[node].is_none());
-            let quorate =
-                self.workers.len() - pending().count() >= vote::majority(self.workers.len());
-            if quorate {
-                let decide = |(at, (_, op)): (usize, &(usize, Op))| {
-                    vote::decide(op.verb, &round.answers(at), patient)
-                };
-                if let Some(verdicts) = todo.iter().enumerate().map(decide).collect() {
-                    return (round, verdicts);
-                }
-                if patient && pending().all(|node| self.nodes.is_silent(node)) {
-                    patient = false;
-                    continue;
-                }
-            }
-            if quorate && patient {
-                let end = *grace.get_or_insert_with(|| Instant::now() + GRACE);
-                patient = timeout_at(end, round.receive()).await.is_ok();
-            } else {
+            let mut pending = (0..nodes).filter(|&node| round.outcomes[node].is_none());
+            if nodes - pending.clone().count() < vote::majority(nodes) {
                 round.receive().await;
+                continue;
+            }
+            let verbs = todo.iter().map(|(_, op)| op.verb).enumerate();
+            let verdicts = verbs.map(|(at, verb)| vote::decide(verb, &round.answers(at), patient));
+            match verdicts.collect() {
+                Some(verdicts) => return (round, verdicts),
+                None if !patient => round.receive().await,
+                None if pending.all(|node| self.nodes.is_silent(node)) => patient = false,
+                None => {
+                    let end = *grace.get_or_insert_with(|| Instant::now() + GRACE);
+                    patient = timeout_at(end, round.receive()).await.is_ok();
+                }
             }
         }
-    }
-
-    /// `last` spares most operations of a batch the look-up.
-    fn trust(
-        &self,
-        quorum: Quorum,
-        last: &mut Option<(Quorum, Trust)>,
-    ) -> Result<Trust, StoreError> {
-        if let Some((_, trust)) = last.as_ref().filter(|(same, _)| *same == quorum) {
-            return Ok(trust.clone());
-        }
-        let trust = self.nodes.trust(&quorum)?;
-        Ok(last.insert((quorum, trust)).1.clone())
     }
 }
 
 impl Round {
     async fn receive(&mut self) {
-        match self.ballots.recv().await {
-            Some((node, outcome)) => self.outcomes[node] = Some(outcome.map_err(Answer::Failed)),
-            None => {
-                let ended = Answer::Failed(StoreError::unavailable("the runtime is shutting down"));
-                for outcome in &mut self.outcomes {
-                    outcome.get_or_insert_with(|| Err(ended.clone()));
-                }
-            }
-        }
+        let (node, outcome) = self.ballots.recv().await.unwrap_or_else(|| {
+            let node = self.outcomes.iter().position(Option::is_none).unwrap_or_default();
+            (node, Err(StoreError::unavailable("the runtime is shutting down")))
+        });
+        self.outcomes[node] = Some(outcome.map_err(Answer::Failed));
     }
 
     fn answers(&self, at: usize) -> SmallVec<[Option<&Answer>; 5]> {
         let answers = self.outcomes.iter().map(|outcome| match outcome.as_ref()? {
-            Ok(outcome) => outcome.answers.each.get(at),
+            Ok(outcome) => outcome.answers.get(at),
             Err(failed) => Some(failed),
         });
         answers.collect()
@@ -197,57 +153,46 @@ impl Round {
 
     fn votes(&self, at: usize) -> SmallVec<[Vote; 5]> {
         let vote = |outcome: &Option<Result<Outcome, Answer>>| {
-            let answers = &outcome.as_ref()?.as_ref().ok()?.answers;
-            let rival = answers.rivals.iter().find(|(index, _)| *index == at);
-            let granted = matches!(answers.each[at], Answer::Live(_)).then_some(Vote::For);
+            let Outcome { rivals, answers, .. } = outcome.as_ref()?.as_ref().ok()?;
+            let rival = rivals.iter().find(|(index, _)| *index == at);
+            let granted = matches!(answers[at], Answer::Live(_)).then_some(Vote::For);
             rival.map(|(_, rival)| Vote::Against(*rival)).or(granted)
         };
         self.outcomes.iter().map(|outcome| vote(outcome).unwrap_or(Vote::Unheard)).collect()
     }
 
-    fn quorum(&self, at: usize) -> Quorum {
-        let members = self.outcomes.iter().enumerate().filter_map(|(node, outcome)| {
-            let outcome = outcome.as_ref()?.as_ref().ok()?;
-            matches!(outcome.answers.each[at], Answer::Live(_)).then_some((node, outcome.epoch))
-        });
-        members.take(vote::majority(self.outcomes.len())).collect()
-    }
-
-    /// The error, if too many nodes failed as a whole to leave a majority.
-    fn broken(&self) -> Option<StoreError> {
+    /// Fails if too many nodes failed as a whole to leave a majority.
+    fn check(&self) -> Result<(), StoreError> {
         let errors = self.outcomes.iter().filter_map(|outcome| match outcome {
             Some(Err(Answer::Failed(error))) => Some(error),
             _ => None,
         });
         let (errors, nodes): (Vec<_>, _) = (errors.collect(), self.outcomes.len());
-        (nodes - errors.len() < vote::majority(nodes)).then(|| vote::no_majority(nodes, 0, &errors))
+        let is_quorate = nodes - errors.len() >= vote::majority(nodes);
+        if is_quorate { Ok(()) } else { Err(vote::no_majority(nodes, 0, &errors)) }
     }
 
     /// Takes back the `lost` appends from the nodes that granted them, now or later.
     async fn undo(self, lost: Vec<usize>, workers: Vec<Worker>) {
         let Self { ops, mut ballots, outcomes } = self;
-        let (sender, mut undone) = mpsc::unbounded_channel();
-        let undo = move |node: usize, outcome: &Outcome, sender: &mpsc::UnboundedSender<Ballot>| {
-            let undos = lost.iter().filter_map(|&at| match &outcome.answers.each[at] {
+        let undo = move |node: usize, outcome: Option<Outcome>, done: &Ballots| {
+            let undos = lost.iter().filter_map(|&at| match &outcome.as_ref()?.answers[at] {
                 Answer::Live(live) => Some(ops[at].with(Verb::Undo(live.ticket))),
                 _ => None,
             });
             let undos: Arc<[Op]> = undos.collect();
             if !undos.is_empty() {
-                workers[node].send(undos, 0, sender);
+                workers[node].send(undos, 0, done);
             }
         };
-        for (node, outcome) in outcomes.iter().enumerate() {
-            if let Some(Ok(outcome)) = outcome {
-                undo(node, outcome, &sender);
-            }
+        let (done, mut undone) = mpsc::unbounded_channel();
+        for (node, outcome) in outcomes.into_iter().enumerate() {
+            undo(node, outcome.and_then(Result::ok), &done);
         }
-        drop(sender);
+        drop(done);
         tokio::spawn(async move {
             while let Some((node, outcome)) = ballots.recv().await {
-                outcome
-                    .iter()
-                    .for_each(|outcome| undo(node, outcome, &mpsc::unbounded_channel().0));
+                undo(node, outcome.ok(), &mpsc::unbounded_channel().0);
             }
         });
         // The caller may exit as soon as it hears that the key is busy.

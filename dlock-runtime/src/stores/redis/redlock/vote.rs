@@ -3,17 +3,16 @@
 use smallvec::SmallVec;
 
 use crate::{
-    store::{Answer, StoreError, StoreErrorKind, Ticket},
+    store::{Answer, Live, StoreError, Trust},
     stores::redis::script::Verb,
 };
 
 /// The outcome of a vote.
 #[derive(Debug)]
 pub(super) enum Verdict {
-    /// A majority has the claim, and with this ticket.
-    Held(Ticket),
     /// It takes another round.
     Next(Verb),
+    /// `Live` says that a majority has the claim, and with that ticket.
     Final(Answer),
 }
 
@@ -25,26 +24,31 @@ pub(super) fn majority(nodes: usize) -> usize {
 /// `patient` says whether a split vote should wait for such a node.
 pub(super) fn decide(verb: Verb, answers: &[Option<&Answer>], patient: bool) -> Option<Verdict> {
     let needed = majority(answers.len());
-    let (mut tickets, mut errors) = (SmallVec::<[_; 5]>::new(), Vec::new());
+    let (mut copies, mut errors) = (SmallVec::<[_; 5]>::new(), Vec::new());
     let (mut pending, mut gone, mut refused, mut holder) = (0, 0, 0, None);
     for answer in answers {
         match answer {
             None => pending += 1,
-            Some(Answer::Live(live)) => tickets.push(live.ticket),
+            Some(Answer::Live(live)) => copies.push(live),
             Some(Answer::Gone) => gone += 1,
             Some(Answer::Refused(owner)) => (refused, holder) = (refused + 1, owner.clone()),
             Some(Answer::Revoked) => return Some(Verdict::Final(Answer::Revoked)),
             Some(Answer::Failed(error)) => errors.push(error),
         }
     }
-    let live = tickets.len();
+    let live = copies.len();
     if live >= needed {
         // The next majority has seen this token only if this one has stored it.
-        let agreed = |ticket: &&Ticket| tickets.iter().filter(|t| t == ticket).count() >= needed;
-        return Some(match tickets.iter().find(agreed) {
-            Some(ticket) => Verdict::Held(*ticket),
-            None => Verdict::Next(Verb::Settle(*tickets.iter().max()?)),
-        });
+        let quorum = |ticket| copies.iter().filter(move |it| it.ticket == ticket).take(needed);
+        let Some(&agreed) = copies.iter().find(|it| quorum(it.ticket).count() == needed) else {
+            return Some(Verdict::Next(Verb::Settle(copies.iter().map(|it| it.ticket).max()?)));
+        };
+        let trust = Trust::all(quorum(agreed.ticket).filter_map(|it| it.trust.clone()));
+        return Some(Verdict::Final(Answer::Live(Live {
+            trust: Some(trust),
+            front: None,
+            ..*agreed
+        })));
     }
     if gone >= needed {
         return Some(Verdict::Final(Answer::Gone));
@@ -71,17 +75,12 @@ pub(super) fn decide(verb: Verb, answers: &[Option<&Answer>], patient: bool) -> 
 pub(super) fn no_majority(nodes: usize, missing: usize, errors: &[&StoreError]) -> StoreError {
     let causes: String = errors.iter().map(|error| format!("; {error}")).collect();
     let message = format!("no majority of the {nodes} Redlock nodes can grant{causes}");
-    let periods = errors.iter().filter_map(|error| match error.kind() {
-        StoreErrorKind::Recovering(left) => Some(left),
-        _ => None,
-    });
-    let mut periods: Vec<_> = periods.collect();
+    let mut periods: Vec<_> = errors.iter().filter_map(|error| error.recovery_left()).collect();
     periods.sort();
-    let only = |kind| errors.iter().all(|error| error.kind() != kind);
     match missing.checked_sub(1).and_then(|last| periods.get(last)) {
         // A node that is down may be back before the period is over.
         Some(left) if periods.len() == errors.len() => StoreError::recovering(*left, message),
-        _ if only(StoreErrorKind::Config) => StoreError::unavailable(message),
+        _ if !errors.iter().any(|error| error.is_config()) => StoreError::unavailable(message),
         _ if errors.iter().all(|error| error.is_permanent()) => StoreError::permanent(message),
         _ => StoreError::config(message),
     }
@@ -94,7 +93,6 @@ mod tests {
     use proptest::{collection::vec, option, prelude::*};
 
     use super::*;
-    use crate::store::Live;
 
     fn answer() -> impl Strategy<Value = Answer> {
         let live =
@@ -119,7 +117,7 @@ mod tests {
             let answers: Vec<_> = answers.iter().map(Option::as_ref).collect();
             let verdict = decide(verb, &answers, patient);
             prop_assert!(verdict.is_some() || answers.iter().any(Option::is_none));
-            if let Some(Verdict::Held(ticket)) = verdict {
+            if let Some(Verdict::Final(Answer::Live(Live { ticket, .. }))) = verdict {
                 let has = |answer: &&Option<&Answer>| {
                     matches!(answer, Some(Answer::Live(live)) if live.ticket == ticket)
                 };

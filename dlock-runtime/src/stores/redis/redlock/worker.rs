@@ -8,8 +8,9 @@ use tokio::sync::mpsc;
 use crate::{
     store::{StoreError, Ticket},
     stores::redis::{
-        connection::{about, timed},
-        link::{Call, Outcome, RedisLink},
+        connection::timed,
+        link::{Call, RedisLink},
+        reply::Outcome,
         script::{Op, Verb},
         site::Site,
     },
@@ -20,11 +21,12 @@ const BACKLOG: usize = 256;
 
 /// A node's number, and what it did with a job.
 pub(super) type Ballot = (usize, Result<Outcome, StoreError>);
+pub(super) type Ballots = mpsc::UnboundedSender<Ballot>;
 
 struct Job {
     ops: Arc<[Op]>,
     proposal: Ticket,
-    ballots: mpsc::UnboundedSender<Ballot>,
+    ballots: Ballots,
 }
 
 /// Sends jobs in order and at most once. It finishes its backlog after the last clone is dropped.
@@ -42,15 +44,10 @@ impl Worker {
         Self { node, site: site.clone(), jobs }
     }
 
-    pub(super) fn send(
-        &self,
-        ops: Arc<[Op]>,
-        proposal: Ticket,
-        ballots: &mpsc::UnboundedSender<Ballot>,
-    ) {
+    pub(super) fn send(&self, ops: Arc<[Op]>, proposal: Ticket, ballots: &Ballots) {
         if self.jobs.try_send(Job { ops, proposal, ballots: ballots.clone() }).is_err() {
-            let why = about(&self.site.settings.hosts[self.node], "it has fallen behind");
-            drop(ballots.send((self.node, Err(StoreError::unavailable(why)))));
+            let behind = self.site.address.unavailable("it has fallen behind");
+            drop(ballots.send((self.node, Err(behind))));
         }
     }
 }
@@ -68,13 +65,10 @@ async fn work(node: usize, site: Arc<Site>, mut backlog: mpsc::Receiver<Job>) {
             }
             jobs.retain(|job| !job.ops.is_empty());
         }
-        let calls: Vec<_> = jobs
-            .iter()
-            .map(|job| Call { shard: 0, ops: &job.ops, proposal: job.proposal })
-            .collect();
-        let address = &site.settings.hosts[node];
-        let run = AssertUnwindSafe(timed(address, &site.settings, link.run(&calls)));
-        let panicked = |_| Err(StoreError::unavailable(about(address, "its client panicked")));
+        let calls = jobs.iter().map(|job| Call { shard: 0, ops: &job.ops, proposal: job.proposal });
+        let calls: Vec<_> = calls.collect();
+        let run = AssertUnwindSafe(timed(&site.address, &site.settings, link.run(&calls)));
+        let panicked = |_| Err(site.address.unavailable("its client panicked"));
         let outcomes = run.catch_unwind().await.unwrap_or_else(panicked);
         failed = outcomes.is_err();
         let outcomes = outcomes.unwrap_or_else(|error| {

@@ -6,10 +6,7 @@ use once_cell::sync::Lazy;
 use super::View;
 use crate::{
     store::{Key, StoreError},
-    stores::redis::{
-        connection::{Connection, garbled},
-        settings::Address,
-    },
+    stores::redis::{connection::Connection, settings::Address},
 };
 
 /// Part of the stored format.
@@ -33,7 +30,7 @@ pub(in crate::stores::redis) fn shard_of(key: &Key) -> usize {
 
 pub(super) async fn view(connection: &mut Connection) -> Result<View, StoreError> {
     let nodes: String = connection.ask(redis::cmd("CLUSTER").arg("NODES")).await?;
-    parse(&nodes, &connection.address).ok_or_else(|| garbled(&connection.address))
+    parse(&nodes, &connection.address).ok_or_else(|| connection.address.garbled())
 }
 
 /// Reads lines of `id ip:port@bus,hostname flags primary ping pong epoch link slots..`.
@@ -58,7 +55,7 @@ fn parse(nodes: &str, origin: &Address) -> Option<View> {
         if flagged("fail") || flagged("noaddr") {
             continue;
         }
-        let by_ip = Address::announced(endpoint.split(['@', ',']).next()?, origin)?;
+        let by_ip = origin.announced(endpoint.split(['@', ',']).next()?)?;
         let name = endpoint.split(',').nth(1).filter(|name| !name.is_empty());
         let address = name.map_or(by_ip.clone(), |name| Address { host: name.into(), ..by_ip });
         for (owner, slot) in view.owners.iter_mut().zip(&slots) {

@@ -14,7 +14,7 @@ use std::{sync::Arc, time::Duration};
 use tokio::sync::{Notify, watch};
 
 use super::settings::{Address, Kind, Settings};
-use crate::store::{Moment, StoreError, StoreErrorKind};
+use crate::store::{Moment, StoreError};
 
 /// The server that has a shard.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -121,7 +121,7 @@ impl Census {
         };
         let failures = self.failures();
         let unseated = self.tally.borrow().seats.iter().all(Option::is_none);
-        match failures.iter().find(|error| error.kind() == StoreErrorKind::Config) {
+        match failures.iter().find(|error| error.is_config()) {
             Some(error) if unseated => error.clone(),
             _ => StoreError::unavailable(format_args!(
                 "no majority of {voters} confirms a primary{}",

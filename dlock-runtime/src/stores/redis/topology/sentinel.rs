@@ -8,7 +8,7 @@ use super::View;
 use crate::{
     store::StoreError,
     stores::redis::{
-        connection::{Connection, about, garbled, login},
+        connection::{Connection, login},
         settings::{Address, Settings},
     },
 };
@@ -22,7 +22,7 @@ pub(super) async fn open(address: &Address, settings: &Settings) -> Result<Conne
         if matches!(connection.receive().await?, Value::ServerError(e) if e.code() == "NOAUTH") {
             credentials = Some(login(settings).await?.ok_or_else(|| {
                 let why = "this Sentinel needs a password; add ?sentinel_password= to the URL";
-                StoreError::config(about(address, why))
+                address.config(why)
             })?);
         }
     }
@@ -44,7 +44,7 @@ pub(super) async fn view(
     let state: HashMap<String, String> = connection.expect().await?;
     let (host, port): (String, u16) = connection.expect().await?;
     let others = state.get("num-other-sentinels").and_then(|count| count.parse::<u16>().ok());
-    let electorate = usize::from(others.ok_or_else(|| garbled(&connection.address))?) + 1;
+    let electorate = usize::from(others.ok_or_else(|| connection.address.garbled())?) + 1;
     let mut others: Vec<HashMap<String, String>> = Vec::new();
     if electorate > listed {
         others = connection.ask(cmd("SENTINEL").arg("SENTINELS").arg(service)).await?;

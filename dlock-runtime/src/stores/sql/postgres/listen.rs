@@ -7,28 +7,28 @@ use tokio::time::{Instant, sleep, timeout, timeout_at};
 
 use crate::{
     store::StoreError,
-    stores::sql::{database::Database, no_holes, poller::Poller},
+    stores::sql::{database::Database, no_holes},
 };
 
 const PROBE_EVERY: Duration = Duration::from_secs(10);
 const PATIENCE: Duration = Duration::from_secs(2);
 
-pub(super) async fn run(database: &Database, poller: &Poller) -> Infallible {
+pub(super) async fn run(database: &Database) {
     loop {
-        let Err(error) = listen(database, poller).await;
+        let Err(error) = listen(database).await;
         // A listener that has worked is worth replacing at once.
-        let worked = poller.set_pushed(false);
+        let worked = database.poller.set_pushed(false);
         database.log("listening for freed locks", &error);
         sleep(if worked { PATIENCE / 20 } else { PROBE_EVERY }).await;
     }
 }
 
-async fn listen(database: &Database, poller: &Poller) -> Result<Infallible, StoreError> {
+async fn listen(database: &Database) -> Result<Infallible, StoreError> {
     let silent = |_| StoreError::unavailable("notifications don't arrive");
     if database.run(include_str!("direct.sql"), no_holes).await?.trim() != "t" {
         return Err(StoreError::unavailable("the connection goes through a pooler"));
     }
-    let channel = format!("dlock_{:016x}", poller.client());
+    let channel = format!("dlock_{:016x}", database.poller.events.client());
     let pool = PgPoolOptions::new().max_connections(1).max_lifetime(None).idle_timeout(None);
     let subscribe = async {
         let pool =
@@ -52,9 +52,9 @@ async fn listen(database: &Database, poller: &Poller) -> Result<Infallible, Stor
             let notification =
                 notification.ok_or_else(|| StoreError::unavailable("the connection was closed"))?;
             match hex::decode(notification.payload()) {
-                Ok(name) if !name.is_empty() => poller.hint(name),
+                Ok(name) if !name.is_empty() => database.poller.hint(name),
                 _ => {
-                    poller.set_pushed(true);
+                    database.poller.set_pushed(true);
                     (until, heard) = (Instant::now() + PROBE_EVERY, true);
                 }
             }

@@ -7,12 +7,7 @@ mod listen;
 mod routines;
 pub(super) mod transaction;
 
-use std::{
-    convert::Infallible,
-    future::poll_fn,
-    pin::pin,
-    task::{Context, Poll},
-};
+use std::{future::poll_fn, pin::pin, task::Poll};
 
 use sqlx::{
     AssertSqlSafe, ConnectOptions, PgConnection,
@@ -25,7 +20,6 @@ use super::{
     dialect::{self, Call, Connection, Dialect, Server},
     fault::Cause,
     options::{self, Grammar},
-    poller::Poller,
 };
 use crate::store::{Endpoint, Profile, StoreError, async_trait};
 
@@ -87,10 +81,10 @@ pub(super) async fn options(endpoint: &Endpoint) -> Result<PgConnectOptions, Sto
 /// every other task, and the login misses its deadline. This takes them 64 at a time.
 async fn log_in<T>(connecting: impl Future<Output = T>) -> T {
     let mut connecting = pin!(connecting);
-    let mut polls = |cx: &mut Context<'_>| {
+    poll_fn(|cx| {
         (0..64).map(|_| connecting.as_mut().poll(cx)).find(Poll::is_ready).unwrap_or(Poll::Pending)
-    };
-    poll_fn(&mut polls).await
+    })
+    .await
 }
 
 pub(super) fn cause(error: &PgDatabaseError) -> Cause {
@@ -128,8 +122,8 @@ impl Server for Postgres {
         Ok(Box::new((log_in(options.connect()).await?, self.1.clone())))
     }
 
-    async fn listen(&self, database: &Database, poller: &Poller) -> Infallible {
-        listen::run(database, poller).await
+    async fn listen(&self, database: &Database) {
+        listen::run(database).await;
     }
 }
 

@@ -6,6 +6,7 @@
 
 use std::{
     fs, io,
+    mem::replace,
     path::{self, Path, PathBuf},
     str::FromStr,
     sync::Arc,
@@ -19,6 +20,7 @@ use sqlx::{
 
 use super::{
     Tables,
+    batch::{Op, Step},
     dialect::{self, Call, Connection, Dialect, Server},
     fault::Cause,
     no_holes,
@@ -26,7 +28,6 @@ use super::{
 use crate::store::{Placement, Profile, Setup, StoreError, async_trait};
 
 pub(crate) static DIALECT: Dialect = Dialect {
-    #[cfg(any(feature = "postgres", feature = "mysql"))]
     name: "SQLite",
     server: |setup, tables| Ok(Box::new(Sqlite::new(setup, tables)?)),
     now: "(CAST(round(unixepoch('subsec') * 1000) AS INTEGER) * 1000)",
@@ -176,16 +177,25 @@ impl Connection for OpenFile {
                 return dialect::lines(&rows.await?);
             }
         };
-        if !matches!(call, Call::Read(_)) && batch.durable() != self.durable {
-            let pragma = if self.durable {
-                "PRAGMA synchronous = NORMAL"
-            } else {
-                "PRAGMA synchronous = FULL"
-            };
-            sqlx::raw_sql(pragma).execute(&mut self.connection).await?;
-            self.durable = !self.durable;
+        // A removal that is lost in a crash only leaves a claim to expire.
+        let durable = batch.steps.iter().any(|step| !matches!(step.op, Op::Remove | Op::Pass));
+        if !matches!(call, Call::Read(_)) && replace(&mut self.durable, durable) != durable {
+            let pragma =
+                format!("PRAGMA synchronous = {}", if durable { "FULL" } else { "NORMAL" });
+            sqlx::raw_sql(AssertSqlSafe(pragma)).execute(&mut self.connection).await?;
         }
-        let query = sqlx::query(AssertSqlSafe(script.clone())).bind(batch.json());
+        let steps: Vec<_> = batch.steps.iter().map(json).collect();
+        let query =
+            sqlx::query(AssertSqlSafe(script.clone())).bind(format!("[{}]", steps.join(",")));
         dialect::lines(&query.fetch_all(&mut self.connection).await?)
     }
+}
+
+/// A step as the scripts read it.
+fn json(step: &Step<'_>) -> String {
+    let Step { id, mode, ttl, lease, place, soonest, depth, .. } = step;
+    let (name, op, owner) = (hex::encode(&step.name), step.op as u8, hex::encode(step.owner));
+    format!(
+        r#"["{name}","{id:032x}",{op},{mode},"{owner}",{ttl},{lease},{place},{soonest},{depth}]"#
+    )
 }

@@ -23,9 +23,10 @@ pub(crate) use self::{
     scripts::{Rejection, Scripts},
 };
 use super::{
-    SqlStore, Tables,
+    Tables,
     database::Database,
     fault::{self, Cause},
+    store::SqlStore,
 };
 use crate::store::{Key, Store, StoreError, Task, supervise};
 
@@ -62,13 +63,9 @@ impl Transactions {
         };
         let dialect = database.tables.dialect;
         let Some(scripts) = dialect.transactions else { return Ok(None) };
-        let given = pool.map(|pool| {
-            let fix = format_args!(
-                "`pool` is for another kind of database; give a pool for {}",
-                dialect.name
-            );
-            (scripts.given_pool)(pool).ok_or_else(|| StoreError::config(fix))
-        });
+        let fix =
+            format!("`pool` is for another kind of database; give a pool for {}", dialect.name);
+        let given = pool.map(|it| (scripts.given_pool)(it).ok_or_else(|| StoreError::config(fix)));
         let transactions = Arc::new(Self {
             database: Arc::clone(database),
             scripts,

@@ -33,14 +33,21 @@ pub enum Pooled {
     MySql(PoolConnection<sqlx::MySql>),
 }
 
-/// Evaluates `$work` for the variant at hand, and with `into` wraps it in the same variant.
+/// Evaluates `$work` for the variant at hand, in which `_Count` is that database's count of
+/// transactions. With `into`, wraps the result in the same variant.
 macro_rules! each {
     ($value:expr, $it:ident => $work:expr $(, into $target:ident)?) => {
         match $value {
             #[cfg(feature = "postgres")]
-            Self::Postgres($it) => $($target::Postgres)?($work),
+            Self::Postgres($it) => {
+                type _Count = sqlx::postgres::PgTransactionManager;
+                $($target::Postgres)?($work)
+            }
             #[cfg(feature = "mysql")]
-            Self::MySql($it) => $($target::MySql)?($work),
+            Self::MySql($it) => {
+                type _Count = sqlx::mysql::MySqlTransactionManager;
+                $($target::MySql)?($work)
+            }
         }
     };
 }
@@ -112,18 +119,11 @@ impl Pooled {
         if is_own && self.miscount().is_eq() {
             return self.run(limit, format!("{sql};{}", self.levels().1)).await.map(drop);
         }
-        let sql = Some(AssertSqlSafe(sql).into_sql_str());
-        match self {
-            #[cfg(feature = "postgres")]
-            Self::Postgres(it) => {
-                within(limit, sqlx::postgres::PgTransactionManager::begin(it, sql)).await?;
-                within(limit, sqlx::postgres::PgTransactionManager::begin(it, None)).await
-            }
-            #[cfg(feature = "mysql")]
-            Self::MySql(it) => {
-                within(limit, sqlx::mysql::MySqlTransactionManager::begin(it, sql)).await
-            }
+        for sql in [Some(AssertSqlSafe(sql).into_sql_str()), None].into_iter().take(self.levels().0)
+        {
+            each!(self, it => within(limit, _Count::begin(it, sql)).await?);
         }
+        Ok(())
     }
 
     /// Runs a script that ends the transaction.
@@ -133,9 +133,6 @@ impl Pooled {
         mut sql: String,
         is_own: bool,
     ) -> sqlx::Result<Vec<i64>> {
-        fn roll_back<DB: Database>(connection: &mut PoolConnection<DB>) {
-            DB::TransactionManager::start_rollback(connection);
-        }
         // On the application's pool sqlx is left something to end. Its `ROLLBACK` goes out with the
         // pool's ping, so the caller does not wait for it.
         if let (false, (2, spare)) = (is_own, self.levels()) {
@@ -143,17 +140,14 @@ impl Pooled {
         }
         let numbers = self.run(limit, sql).await?;
         for _ in (0..self.depth()).filter(|_| !is_own) {
-            each!(self, it => roll_back(it));
+            each!(self, it => _Count::start_rollback(it));
         }
         Ok(numbers)
     }
 
     /// How many levels of transaction sqlx counts.
     pub(crate) fn depth(&self) -> usize {
-        fn depth<DB: Database>(connection: &PoolConnection<DB>) -> usize {
-            DB::TransactionManager::get_transaction_depth(connection)
-        }
-        each!(self, it => depth(it))
+        each!(self, it => _Count::get_transaction_depth(it))
     }
 
     /// How that compares with what [`begin`](Self::begin) leaves.

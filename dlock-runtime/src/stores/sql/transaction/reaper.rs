@@ -9,11 +9,12 @@ use std::{mem, sync::Weak, time::Duration};
 use foldhash::HashMap;
 use parking_lot::Mutex;
 use tokio::{sync::Notify, time::timeout};
+use tracing::Level;
 
 use super::{Pooled, Transactions, pool::STEP};
 use crate::{
-    store::{Moment, PASS_BITS, StoreError, report},
-    stores::sql::Sql,
+    store::{Moment, PASS_BITS, StoreError, log},
+    stores::sql::{Sql, database::Database},
 };
 
 /// With the time that a round takes, this stays within the second that is promised after `ttl`.
@@ -57,10 +58,8 @@ pub(crate) async fn run(transactions: Weak<Transactions>) {
         if let Err(error) = &killed {
             connection.take().into_iter().for_each(Pooled::close);
             if !failing {
-                let error = error.clone();
-                report(
-                    move || tracing::warn!(target: "dlock", "can't end transactions that lost their lock: {error}"),
-                );
+                let line = format!("can't end transactions that lost their lock: {error}");
+                log(Level::WARN, &transactions.database.backend, line);
             }
         }
         failing = killed.is_err();
@@ -93,7 +92,8 @@ async fn round(
             None => transactions.connect().await?,
         }),
     };
-    let (tables, scripts) = (transactions.tables(), transactions.scripts);
+    let (Database { tables, backend, .. }, scripts) =
+        (&*transactions.database, transactions.scripts);
     let overdue = tables.fill(scripts.overdue, |sql, hole| match hole {
         "ids" => sql.list(abandoned.iter().copied().chain([0]), Sql::number),
         _ => sql.number(PASS_BITS),
@@ -110,18 +110,14 @@ async fn round(
         }
         let kill = tables
             .fill(scripts.kill, |sql, hole| sql.number(if hole == "id" { id } else { other }));
+        let tell =
+            |level, what: &str| log(level, backend, format_args!("{what}, in session {other}"));
         match connection.run(STEP, kill).await {
             Ok(_) if abandoned.contains(&id) => {}
-            Ok(_) => {
-                report(
-                    move || tracing::warn!(target: "dlock", session = other, "ended a transaction that lost its lock"),
-                );
-            }
+            Ok(_) => tell(Level::WARN, "ended a transaction that lost its lock"),
             // It has just ended by itself, or it is another user's.
-            Err(sqlx::Error::Database(error)) => {
-                report(
-                    move || tracing::debug!(target: "dlock", session = other, "can't end a transaction: {error}"),
-                );
+            Err(sqlx::Error::Database(why)) => {
+                tell(Level::DEBUG, &format!("can't end a transaction: {why}"))
             }
             Err(error) => return Err(error.into()),
         }

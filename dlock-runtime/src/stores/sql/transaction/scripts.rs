@@ -2,6 +2,8 @@
 
 use std::any::Any;
 
+use sqlx::error::DatabaseError;
+
 use super::Pool;
 
 /// One dialect's statements for transactions. The `.sql` file of each says what it takes and gives.
@@ -10,6 +12,7 @@ pub(crate) struct Scripts {
     pub(crate) new_pool: fn(u32) -> Pool,
     /// The application's pool, if it is one for this database.
     pub(crate) given_pool: fn(&dyn Any) -> Option<Pool>,
+    pub(crate) rejection: fn(&dyn DatabaseError) -> Option<Rejection>,
     pub(crate) tickets: &'static str,
     pub(crate) pin: &'static str,
     /// What follows the name in each row that `pin` takes.
@@ -40,18 +43,9 @@ pub(crate) enum Rejection {
     Other,
 }
 
-impl Rejection {
+impl Scripts {
     /// `None` if `error` leaves it open how far the script got.
-    pub(crate) fn of(error: &sqlx::Error) -> Option<Self> {
-        let error = error.as_database_error()?;
-        #[cfg(feature = "postgres")]
-        if let Some(error) = error.try_downcast_ref() {
-            return crate::stores::sql::postgres::transaction::rejection(error);
-        }
-        #[cfg(feature = "mysql")]
-        if let Some(error) = error.try_downcast_ref() {
-            return crate::stores::sql::mysql::transaction::rejection(error);
-        }
-        None
+    pub(crate) fn rejection(&self, error: &sqlx::Error) -> Option<Rejection> {
+        (self.rejection)(error.as_database_error()?)
     }
 }

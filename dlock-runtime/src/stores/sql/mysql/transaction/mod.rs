@@ -32,16 +32,12 @@ pub(super) static SCRIPTS: Scripts = Scripts {
     rollback: concat!(include_str!("rollback.sql"), include_str!("restore.sql")),
     overdue: include_str!("overdue.sql"),
     kill: include_str!("kill.sql"),
-};
-
-/// `None` for an error that may have come after a commit took effect.
-pub(crate) fn rejection(error: &MySqlDatabaseError) -> Option<Rejection> {
-    match error.number() {
+    rejection: |error| match error.try_downcast_ref::<MySqlDatabaseError>()?.number() {
         1690 => Some(Rejection::Overtaken),
         1305 => Some(Rejection::Ended),
         1020 | 1213 => Some(Rejection::Contention),
         // No rights or no table, a lock time-out, read-only, or ended while idle.
         1142 | 1146 | 1205 | 1290 | 1792 | 1836 | 4031 => Some(Rejection::Other),
         _ => None,
-    }
-}
+    },
+};

@@ -20,11 +20,7 @@ pub(super) static SCRIPTS: Scripts = Scripts {
     rollback: include_str!("rollback.sql"),
     overdue: include_str!("overdue.sql"),
     kill: include_str!("kill.sql"),
-};
-
-/// `None` for an error that may have come after a commit took effect.
-pub(crate) fn rejection(error: &PgDatabaseError) -> Option<Rejection> {
-    match error.code() {
+    rejection: |error| match error.code()?.as_ref() {
         "DL001" => Some(Rejection::Overtaken),
         "DL002" => Some(Rejection::Ended),
         "25P02" => Some(Rejection::Failed),
@@ -35,6 +31,7 @@ pub(crate) fn rejection(error: &PgDatabaseError) -> Option<Rejection> {
         code if code.starts_with("08") || code == "40003" => None,
         // A statement can be cancelled after the commit too.
         "57014" => None,
-        _ => (error.severity() == PgSeverity::Error).then_some(Rejection::Other),
-    }
-}
+        _ => (error.try_downcast_ref::<PgDatabaseError>()?.severity() == PgSeverity::Error)
+            .then_some(Rejection::Other),
+    },
+};
