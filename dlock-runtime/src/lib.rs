@@ -41,8 +41,8 @@
 //! `memory://` is always there. The manual is the `docs` folder of the repository.
 
 #![cfg_attr(
-    not(all(feature = "postgres", feature = "mysql")),
-    allow(dead_code, reason = "some of the shared code is there for only one database")
+    not(all(feature = "postgres", feature = "mysql", feature = "metrics")),
+    allow(dead_code, reason = "some of the shared code is there for only one feature")
 )]
 
 /// Implements `Debug` with only the given fields, which keeps secrets and inner state out of logs.

@@ -231,7 +231,6 @@ impl Call {
         ends.fold(Moment::NEVER, Ord::min)
     }
 
-    #[cfg(any(test, feature = "postgres", feature = "mysql"))]
     pub(super) fn seal(&self, lines: &mut Lines) -> bool {
         self.slots.iter().all(|slot| slot.place().is_some_and(|place| lines.seal(place)))
     }

@@ -81,16 +81,8 @@ pub(crate) enum Renewal {
     Succeeded,
 }
 
-/// What the layer above is told.
-pub(super) enum Notice {
-    Claim {
-        line: usize,
-        claim: Serial,
-        fate: Fate,
-    },
-    /// The store has answered, or failed to, for the removal that this call asked for.
-    Removed(CallId),
-}
+/// What the layer above is told about the claim of a line.
+pub(super) type Notice = (usize, Serial, Fate);
 
 /// What has become of a claim.
 pub(super) enum Fate {
@@ -105,6 +97,8 @@ pub(super) enum Fate {
     Granted,
     Renewal(Renewal),
     Lost(Loss),
+    /// The store has answered, or failed to, for the removal that this call asked for.
+    Removed(CallId),
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -119,8 +113,8 @@ enum State {
     Lost,
     /// Its removal has had no answer. `call` should have one by then.
     Removing { answer_by: Moment, call: Option<CallId> },
-    /// Its removal was tried, and is tried again until it is known to be final.
-    Confirming,
+    /// Its removal was tried, and is tried again until one that was sent `after` this is answered.
+    Confirming { after: Moment },
     /// The store does not have it.
     Gone,
 }
@@ -208,7 +202,7 @@ impl Claim {
         let is_overdue = matches!(retry, Retry::Unanswered(_) | Retry::Unsent(_));
         self.progress = if is_overdue { Progress::Overdue } else { Progress::Due };
         self.next = cx.now + self.repeat_after();
-        cx.due.push(Due { claim: self.serial, key: self.key.clone(), class, retry });
+        cx.due.push_back(Due { claim: self.serial, key: self.key.clone(), class, retry });
     }
 
     /// Sends its request ahead of time, unless that would repeat an append that is in flight.
@@ -238,7 +232,7 @@ impl Claim {
             }
             State::Waiting => Action::Wait { ticket, lease },
             State::Held => Action::Renew { ticket },
-            State::Removing { .. } | State::Confirming => {
+            State::Removing { .. } | State::Confirming { .. } => {
                 let keep = self.keep.map(|until| until.since(cx.now));
                 Action::Remove { keep: keep.filter(|keep| keep.as_millis() > 0) }
             }
@@ -287,8 +281,8 @@ impl Claim {
                     cx,
                 );
             }
-            (State::Removing { .. } | State::Confirming, _) => {
-                self.answered_while_removing(action, &answer, cx);
+            (State::Removing { .. } | State::Confirming { .. }, _) => {
+                self.answered_while_removing(action, &answer, sent, cx);
                 return None;
             }
             // A request from an earlier state tells nothing that the current one won't.
@@ -391,7 +385,7 @@ impl Claim {
             _ if cx.now < self.next => {}
             // Some stores would keep it for as long as this process lives.
             State::Lost => _ = self.remove(None, true, cx),
-            State::Confirming if self.has_surely_expired(cx) => self.state = State::Gone,
+            State::Confirming { .. } if self.has_surely_expired(cx) => self.state = State::Gone,
             State::Held => {
                 self.tell(Fate::Renewal(Renewal::Due), cx);
                 self.send(self.retry(), cx);
@@ -419,7 +413,6 @@ impl Claim {
     }
 
     /// Lets its holder's commit remove it, if a removal is all that its release would be.
-    #[cfg(any(test, feature = "postgres", feature = "mysql"))]
     pub(super) fn seal(&mut self) -> bool {
         self.is_sealed = self.state == State::Held && self.keep.is_none() && !self.may_return;
         self.is_sealed
@@ -453,7 +446,7 @@ impl Claim {
         let is_unconfirmed = self.progress != Progress::Answered || self.failures > 0;
         match self.state {
             State::Removing { .. } => true,
-            State::Confirming => is_unconfirmed && now < self.lease.expiry,
+            State::Confirming { .. } => is_unconfirmed && now < self.lease.expiry,
             _ => false,
         }
     }
@@ -468,7 +461,7 @@ impl Claim {
     }
 
     fn is_leaving(&self) -> bool {
-        matches!(self.state, State::Removing { .. } | State::Confirming | State::Gone)
+        matches!(self.state, State::Removing { .. } | State::Confirming { .. } | State::Gone)
     }
 
     /// Whether it has had the one lease of `renew = false`.
@@ -558,7 +551,14 @@ impl Claim {
         }
     }
 
-    fn answered_while_removing(&mut self, action: &Action, answer: &Answer, cx: &mut Context) {
+    fn answered_while_removing(
+        &mut self,
+        action: &Action,
+        answer: &Answer,
+        sent: Moment,
+        cx: &mut Context,
+    ) {
+        let is_early = matches!(self.state, State::Confirming { after } if sent < after);
         match (action, answer) {
             (Action::Append { .. }, Answer::Refused(_)) if !self.may_return => self.forget(cx),
             (Action::Append { .. }, _) => self.send(Retry::No, cx),
@@ -566,7 +566,9 @@ impl Claim {
             (Action::Remove { .. }, Answer::Gone) if self.may_return && self.keep.is_none() => {
                 self.stop_awaiting(cx);
                 (self.may_return, self.failures, self.next) = (false, 0, cx.now + REPEAT);
+                self.state = State::Confirming { after: self.next };
             }
+            (Action::Remove { .. }, Answer::Gone) if is_early => {}
             (Action::Remove { .. }, Answer::Gone) => self.forget(cx),
             (Action::Remove { .. }, _) => {
                 self.stop_awaiting(cx);
@@ -583,8 +585,8 @@ impl Claim {
     /// Lets the call that waits for its removal go on, whatever the outcome.
     fn stop_awaiting(&mut self, cx: &mut Context) {
         if let State::Removing { call, .. } = self.state {
-            self.state = State::Confirming;
-            call.inspect(|call| cx.notices.push(Notice::Removed(*call)));
+            self.state = State::Confirming { after: Moment(0) };
+            call.inspect(|call| self.tell(Fate::Removed(*call), cx));
         }
     }
 
@@ -598,7 +600,7 @@ impl Claim {
     }
 
     fn tell(&self, fate: Fate, cx: &mut Context) {
-        cx.notices.push(Notice::Claim { line: self.line, claim: self.serial, fate });
+        cx.notices.push_back((self.line, self.serial, fate));
     }
 }
 

@@ -1,7 +1,7 @@
 //! All of a client's claims: finds the one that an answer or event is for, and keeps their timers.
 
 use std::{
-    collections::BTreeSet,
+    collections::{BTreeSet, VecDeque},
     num::NonZeroU32,
     sync::{Arc, LazyLock},
     time::Duration,
@@ -13,7 +13,6 @@ use slab::Slab;
 use super::{
     Map,
     claim::{Claim, Due, Notice, Retry, Serial, Terms},
-    outbox::Outbox,
     shrink, take_out,
 };
 use crate::{
@@ -52,8 +51,8 @@ pub(super) struct Context {
     pub(super) now: Moment,
     /// How the last batch failed, if it did.
     pub(super) outage: Option<StoreError>,
-    pub(super) due: Outbox<Due>,
-    pub(super) notices: Outbox<Notice>,
+    pub(super) due: VecDeque<Due>,
+    pub(super) notices: VecDeque<Notice>,
     pub(super) random: fastrand::Rng,
 }
 
@@ -95,7 +94,7 @@ impl Claims {
     /// The next claim that has a request to send.
     #[inline]
     pub(crate) fn next_due(&mut self) -> Option<Due> {
-        self.cx.due.pop()
+        self.cx.due.pop_front()
     }
 
     /// The request of a claim that was due, unless it has gone or been sent since.
@@ -172,16 +171,14 @@ impl Claims {
         self.claims.is_empty()
     }
 
-    /// Whether a claim that has been given back may still be in others' way.
-    pub(crate) fn has_pending_release(&self) -> bool {
-        self.pending_releases().next().is_some()
-    }
-
-    /// Sends those claims' requests again now.
-    pub(crate) fn resend_releases(&mut self) {
-        for serial in self.pending_releases().map(|(serial, _)| serial).collect::<Vec<_>>() {
+    /// Whether a claim that has been given back may still be in others' way. If it `resends`, their
+    /// requests go again now.
+    pub(crate) fn has_pending_release(&mut self, resends: bool) -> bool {
+        let pending: Vec<_> = self.pending_releases().map(|(serial, _)| serial).collect();
+        for &serial in pending.iter().filter(|_| resends) {
             self.change(serial, |claim, cx| claim.send(Retry::Unanswered(Duration::ZERO), cx));
         }
+        !pending.is_empty()
     }
 
     /// For how long the store could still be told of a `min_hold` that it has yet to hear of.

@@ -11,13 +11,12 @@ use slab::Slab;
 
 use super::{
     CallId, Claims, Map, Refusal, SPARE, Serial, Settings, Terms,
-    claim::{Claim, Fate, Notice, Renewal},
-    outbox::Outbox,
+    claim::{Claim, Fate, Renewal},
     shrink, take_out,
 };
 use crate::{
     error::Loss,
-    store::{Key, Moment, Owner, PASS_BITS, StoreErrorKind},
+    store::{Key, Moment, Owner, PASS_BITS},
 };
 
 /// How long after its grant a claim may still be passed on.
@@ -71,7 +70,7 @@ pub(super) struct Lines {
     last_number: u64,
     /// Empty lists for new lines, which spare each call an allocation.
     spares: Vec<VecDeque<Member>>,
-    updates: Outbox<(CallId, Update)>,
+    updates: VecDeque<(CallId, Update)>,
 }
 
 /// Calls share a line only with others of their function, so that a claim's owner names its holder.
@@ -81,6 +80,7 @@ fn name(key: &Key, terms: Terms) -> Name {
     (key.clone(), terms.ttl, ptr::from_ref(terms.owner).addr())
 }
 
+#[derive(Default)]
 struct Line {
     claim: Serial,
     holder: Option<Member>,
@@ -111,7 +111,7 @@ impl Lines {
             open: Map::with_hasher(FixedState::with_seed(settings.client)),
             last_number: 0,
             spares: Vec::new(),
-            updates: Outbox::default(),
+            updates: VecDeque::new(),
         }
     }
 
@@ -128,16 +128,9 @@ impl Lines {
         let new = self.lines.vacant_key();
         let line = if is_open { *self.open.entry(name(key, terms)).or_insert(new) } else { new };
         if line == new {
-            self.lines.insert(Line {
-                claim: self.claims.add(key.clone(), terms, line, pause),
-                holder: None,
-                waiting: self.spares.pop().unwrap_or_default(),
-                obstacle: None,
-                is_open,
-                turn_ends: Moment(0),
-                passes: 0,
-                refusals: 0,
-            });
+            let claim = self.claims.add(key.clone(), terms, line, pause);
+            let waiting = self.spares.pop().unwrap_or_default();
+            self.lines.insert(Line { claim, waiting, is_open, ..Line::default() });
         }
         self.last_number += 1;
         let (number, place) = (self.last_number, Place { line, number: self.last_number });
@@ -146,7 +139,7 @@ impl Lines {
         if line != new
             && let Some(obstacle) = self.obstacle(place)
         {
-            self.updates.push(member.told(line, Change::Obstructed(obstacle)));
+            self.updates.push_back(member.told(line, Change::Obstructed(obstacle)));
         }
         place
     }
@@ -190,7 +183,6 @@ impl Lines {
     }
 
     /// Closes the line of the holder at `place` to others, unless its claim can't be sealed.
-    #[cfg(any(test, feature = "postgres", feature = "mysql"))]
     pub(super) fn seal(&mut self, place: Place) -> bool {
         let is_alone = |line: &&Line| {
             line.waiting.is_empty() && line.holder.is_some_and(|it| it.number == place.number)
@@ -204,24 +196,18 @@ impl Lines {
     }
 
     #[inline]
-    pub(super) fn has_updates(&self) -> bool {
-        !self.updates.is_empty() || !self.claims.cx.notices.is_empty()
-    }
-
-    #[inline]
     pub(super) fn next_update(&mut self) -> Option<(CallId, Update)> {
         while self.updates.is_empty() {
-            match self.claims.cx.notices.pop()? {
-                Notice::Removed(call) => return Some((call, Update::Removed)),
-                Notice::Claim { line, claim, fate } => {
-                    // The line may have moved on to another claim since.
-                    if self.lines.get(line).is_some_and(|line| line.claim == claim) {
-                        self.follow(line, fate);
-                    }
-                }
+            let (line, claim, fate) = self.claims.cx.notices.pop_front()?;
+            if let Fate::Removed(call) = fate {
+                return Some((call, Update::Removed));
+            }
+            // The line may have moved on to another claim since.
+            if self.lines.get(line).is_some_and(|line| line.claim == claim) {
+                self.follow(line, fate);
             }
         }
-        self.updates.pop()
+        self.updates.pop_front()
     }
 
     /// Acts on what has become of a line's claim.
@@ -230,7 +216,7 @@ impl Lines {
         let Some(&Claim { ref key, terms, .. }) = self.claims.get(line.claim) else { return };
         let holder = line.holder;
         let mut tell_holder =
-            |change| holder.map_or((), |it| self.updates.push(it.told(id, change)));
+            |change| holder.map_or((), |it| self.updates.push_back(it.told(id, change)));
         match fate {
             Fate::Granted => {
                 (line.turn_ends, line.passes, line.refusals) = (now + TURN, 0, 0);
@@ -255,11 +241,8 @@ impl Lines {
                 self.obstruct(id, Obstacle { refusal: Refusal::Store(error), lasts: Moment(0) });
             }
             Fate::Failed(error) => {
-                let lasts = match error.kind() {
-                    StoreErrorKind::Unavailable => Moment(0),
-                    StoreErrorKind::Recovering(left) => now + left,
-                    StoreErrorKind::Config => Moment::NEVER,
-                };
+                let passes = error.recovery_left().map_or(Moment(0), |left| now + left);
+                let lasts = if error.is_config() { Moment::NEVER } else { passes };
                 self.obstruct(id, Obstacle { refusal: Refusal::Store(error), lasts });
             }
             Fate::Renewal(renewal) => tell_holder(Change::Renewal(key.clone(), renewal)),
@@ -269,6 +252,7 @@ impl Lines {
                 self.replace_claim(id, Duration::ZERO);
             }
             Fate::Lost(_) => _ = self.requeue(id, None, Duration::ZERO),
+            Fate::Removed(_) => {}
         }
     }
 
@@ -286,7 +270,7 @@ impl Lines {
         }
         let ticket = self.claims.get(line.claim).map_or(0, |claim| claim.ticket);
         let token = ticket << PASS_BITS | u64::from(line.passes);
-        self.updates.push(holder.told(id, Change::Granted { claim: line.claim, token }));
+        self.updates.push_back(holder.told(id, Change::Granted { claim: line.claim, token }));
     }
 
     /// Notes what is in a line's way. Its calls need to hear only of the first obstacle, and of
@@ -300,7 +284,7 @@ impl Lines {
 
     fn tell_waiting(&mut self, id: usize, change: &Change) {
         for member in &self.lines[id].waiting {
-            self.updates.push(member.told(id, change.clone()));
+            self.updates.push_back(member.told(id, change.clone()));
         }
     }
 

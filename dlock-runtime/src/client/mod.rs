@@ -17,12 +17,11 @@ mod claim;
 mod claims;
 mod lease;
 mod lines;
-mod outbox;
 #[cfg(test)]
 mod simulation;
 
 use std::{
-    collections::{BTreeSet, HashMap},
+    collections::{BTreeSet, HashMap, VecDeque},
     hash::Hash,
     time::Duration,
 };
@@ -36,7 +35,7 @@ pub(crate) use self::{
     claim::{Class, Due, Renewal, Retry, Serial, Terms},
     claims::{Claims, Settings},
 };
-use self::{call::Call, lines::Lines, outbox::Outbox};
+use self::{call::Call, lines::Lines};
 use crate::{
     error::Loss,
     store::{Key, Moment, Owner, StoreError},
@@ -93,7 +92,7 @@ pub(crate) struct Client {
     active: usize,
     admission: Admission,
     lines: Lines,
-    news: Outbox<(CallId, News)>,
+    news: VecDeque<(CallId, News)>,
 }
 
 impl Client {
@@ -104,7 +103,7 @@ impl Client {
             active: 0,
             admission: Admission::All,
             lines: Lines::new(settings, now),
-            news: Outbox::default(),
+            news: VecDeque::new(),
         }
     }
 
@@ -139,7 +138,7 @@ impl Client {
             for serial in call.claims() {
                 self.lines.claims.change(serial, |claim, cx| claim.lose(loss, cx));
             }
-            self.news.push((id, News::Lost(None, loss)));
+            self.news.push_back((id, News::Lost(None, loss)));
         }
     }
 
@@ -169,58 +168,43 @@ impl Client {
         }
     }
 
-    /// Whether any call holds keys, waits for them, or has yet to leave after a loss.
-    pub(crate) fn has_active_calls(&self) -> bool {
-        self.active > 0
+    /// Whether a shutdown has begun, and every call has left or been refused.
+    pub(crate) fn has_stopped(&self) -> bool {
+        self.admission > Admission::All && self.active == 0
     }
 
     /// The next thing to tell a caller. Take them all after each event, before any request.
     #[inline]
     pub(crate) fn next_news(&mut self) -> Option<(CallId, News)> {
-        while self.news.is_empty() && self.lines.has_updates() {
-            self.pass_on_updates();
-        }
-        self.news.pop()
-    }
-
-    fn pass_on_updates(&mut self) {
-        while let Some((id, update)) = self.lines.next_update() {
-            let Some(call) = self.calls.get_mut(id.index).filter(|call| call.id == id) else {
-                continue;
-            };
-            let was_active = call.is_active();
-            if let Some(news) = call.update(update, &mut self.lines) {
-                self.news.push((id, news));
-            }
-            self.advance(id, was_active);
-            if !self.news.is_empty() {
-                return;
+        while self.news.is_empty() {
+            let (id, update) = self.lines.next_update()?;
+            if let Some(Some(news)) = self.change(id, |call, lines| call.update(update, lines)) {
+                return Some((id, news));
             }
         }
+        self.news.pop_front()
     }
 
-    fn change(&mut self, id: CallId, change: impl FnOnce(&mut Call, &mut Lines)) {
-        let Some(call) = self.calls.get_mut(id.index).filter(|call| call.id == id) else { return };
+    /// Changes a call, takes it as far as it can go, and drops it if it is over.
+    fn change<R>(
+        &mut self,
+        id: CallId,
+        change: impl FnOnce(&mut Call, &mut Lines) -> R,
+    ) -> Option<R> {
+        let call = self.calls.get_mut(id.index).filter(|call| call.id == id)?;
         let was_active = call.is_active();
-        change(call, &mut self.lines);
-        self.advance(id, was_active);
-    }
-
-    /// Takes a call as far as it can go, and drops it if it is over.
-    fn advance(&mut self, id: CallId, was_active: bool) {
-        let call = &mut self.calls[id.index];
+        let result = change(call, &mut self.lines);
         let news = call.advance(&mut self.lines);
         self.active -= usize::from(was_active && !call.is_active());
-        let Some(news) = news else { return };
-        if let News::Refused(_) | News::Left = news {
+        if let Some(News::Refused(_) | News::Left) = news {
             take_out(&mut self.calls, id.index);
         }
-        self.news.push((id, news));
+        self.news.extend(news.map(|news| (id, news)));
+        Some(result)
     }
 }
 
 /// A commit can remove its own claims, which saves the release.
-#[cfg(any(test, feature = "postgres", feature = "mysql"))]
 impl Client {
     /// Makes sure that no other call gets this one's claims. Fails if one of them needs more of a
     /// release than to be removed.
@@ -229,7 +213,6 @@ impl Client {
     }
 
     /// Notes that the sealed claims of a call have been removed.
-    #[cfg(any(feature = "postgres", feature = "mysql"))]
     pub(crate) fn removed(&mut self, id: CallId) {
         for serial in find(&self.calls, id).into_iter().flat_map(Call::claims) {
             self.lines.claims.change(serial, claim::Claim::forget);
@@ -261,3 +244,41 @@ fn shrink<K: Eq + Hash, V>(map: &mut Map<K, V>) {
 
 /// The longest that a request goes unanswered before it is sent again.
 pub(crate) const REPEAT: Duration = Duration::from_secs(1);
+
+#[cfg(test)]
+mod tests {
+    use std::iter;
+
+    use super::*;
+    use crate::store::{Action, Answer, Mode, Request};
+
+    /// Lets a second pass, and gives the requests that are then due.
+    fn next_second(client: &mut Client) -> (Vec<Request>, Moment) {
+        let now = client.claims().now() + REPEAT;
+        client.claims().set_time(now);
+        client.claims().tick();
+        while client.next_news().is_some() {}
+        let due: Vec<_> = iter::from_fn(|| client.claims().next_due()).collect();
+        (due.iter().filter_map(|due| client.claims().request(due.claim)).collect(), now)
+    }
+
+    #[test]
+    fn a_removal_that_was_in_flight_beside_a_slow_append_is_not_the_last() {
+        let settings = Settings { client: 1, timeout: REPEAT, expiry_slack: None };
+        let mut client = Client::new(settings, Moment(0));
+        let owner = Box::leak(Box::new(Owner::from_stored("")));
+        let terms = Terms { owner, mode: Mode::Exclusive, ttl: REPEAT, queue: true, renew: true };
+        let keys = ["k".into()].into();
+        let call = client.ask(Ask { keys, terms, wait: REPEAT, hand_off: false, nested: false });
+        let _slow_append = next_second(&mut client);
+        client.leave(call);
+
+        for (removal, sent) in [next_second(&mut client), next_second(&mut client)] {
+            client.claims().answered(&removal, vec![Answer::Gone], sent);
+        }
+        let (last, sent) = next_second(&mut client);
+        assert!(matches!(last[..], [Request { action: Action::Remove { .. }, .. }]), "{last:?}");
+        client.claims().answered(&last, vec![Answer::Gone], sent);
+        assert!(client.claims().is_empty());
+    }
+}

@@ -1,6 +1,7 @@
 //! A call as its caller sees it. The driver writes the client's news here, and wakes the caller.
 
 use std::{
+    fmt,
     future::poll_fn,
     mem,
     sync::Arc,
@@ -11,7 +12,6 @@ use std::{
 use futures_util::task::AtomicWaker;
 use parking_lot::Mutex;
 use smallvec::SmallVec;
-use tracing::warn;
 
 use super::{Deadline, Ending};
 use crate::{
@@ -89,7 +89,6 @@ impl Caller {
 
     /// Notes that the caller waits for something else before its body. It must [`poll`](Self::poll)
     /// again before that runs.
-    #[cfg(any(feature = "postgres", feature = "mysql"))]
     pub(crate) fn postpone(&self, cx: &mut Context<'_>) {
         self.waker.register(cx.waker());
         if let stage @ Stage::Running = &mut self.progress.lock().stage {
@@ -105,14 +104,13 @@ impl Caller {
     }
 
     /// Takes in `news`, under the driver's mutex. Gives the waker to call once that is free.
-    pub(super) fn tell(
-        &self,
-        news: News,
-        client: &mut Client,
-        backend: &Arc<str>,
-    ) -> Option<Waker> {
+    pub(super) fn tell(&self, news: News, client: &mut Client, backend: &str) -> Option<Waker> {
         let (mut progress, now) = (self.progress.lock(), client.claims().now());
-        let function = self.site.facts.function;
+        let warn = |key: &Key, line: fmt::Arguments<'_>| {
+            let (key, backend, line) = (key.clone(), backend.to_owned(), line.to_string());
+            let function = self.site.facts.function;
+            report(move || tracing::warn!(target: "dlock", ?key, backend, function, "{line}"));
+        };
         match news {
             News::Stalled => progress.stage = Stage::Stalled,
             News::Granted { tokens, until } => {
@@ -126,11 +124,7 @@ impl Caller {
             // A fixed lease has no renewal at which a parked caller would be found.
             News::Lost(..) if self.is_parked(&progress, now) => self.take_back(client),
             News::Lost(key, loss) => {
-                if let (Some(key), backend) = (key.clone(), Arc::clone(backend)) {
-                    report(
-                        move || warn!(target: "dlock", ?key, backend = &*backend, function, "lock lost: {loss}"),
-                    );
-                }
+                key.iter().for_each(|key| warn(key, format_args!("lock lost: {loss}")));
                 self.deadline.end(Ending { loss, key });
             }
             News::Renewal(key, Renewal::Due) => {
@@ -141,8 +135,8 @@ impl Caller {
                 } else if self.deadline.is_past_max_hold(now) {
                     client.forfeit(self.id, Loss::MaxHold);
                 } else if now > progress.long_hold {
-                    let held = now.since(progress.long_hold) + self.ttl * LONG_HOLD;
-                    warn_of_long_hold(key, Arc::clone(backend), function, held.as_secs());
+                    let fix = "if the body can hang, set `max_hold`";
+                    warn(&key, format_args!("lock held for over {LONG_HOLD} times its ttl; {fix}"));
                     progress.long_hold = Moment::NEVER;
                 }
             }
@@ -161,13 +155,4 @@ impl Caller {
         self.deadline.end(Loss::Released.into());
         client.leave(self.id);
     }
-}
-
-fn warn_of_long_hold(key: Key, backend: Arc<str>, function: &'static str, seconds: u64) {
-    report(move || {
-        warn!(
-            target: "dlock", ?key, backend = &*backend, function, seconds,
-            "lock held for over {LONG_HOLD} times its ttl; if the body can hang, set `max_hold`",
-        );
-    });
 }

@@ -44,10 +44,8 @@ pub(crate) struct Limits {
 
 /// Limits that are running. They count on both the real clock and tokio's, which a test may pause.
 struct Started {
-    /// In order.
-    ends: Vec<(Moment, Loss)>,
+    ends: Vec<(Moment, Loss, Task)>,
     min_hold_ends: Option<Instant>,
-    _timer: Option<Task>,
 }
 
 /// What ended a lease, and on which key if only one is to blame.
@@ -63,23 +61,20 @@ impl Deadline {
         &self,
         limits: Limits,
         runtime: &Handle,
-        time_out: impl Fn(Loss) + Send + 'static,
+        time_out: impl Fn(Loss) + Clone + Send + 'static,
     ) {
         let spans = [(limits.max_hold, Loss::MaxHold), (limits.fixed, Loss::NotRenewed)];
-        let mut spans: Vec<_> =
-            spans.iter().filter_map(|&(span, loss)| Some((span?, loss))).collect();
-        spans.sort_by_key(|&(span, _)| span);
-        let ends: Vec<_> = spans.iter().map(|&(span, loss)| (Moment::now() + span, loss)).collect();
-        let start = Instant::now();
-        let timer = async move {
-            for (span, loss) in spans {
+        let (start, mut ends) = (Instant::now(), Vec::new());
+        for (span, loss) in spans.into_iter().filter_map(|(span, loss)| Some((span?, loss))) {
+            let time_out = time_out.clone();
+            let timer = runtime.spawn(async move {
                 sleep_until(start + span).await;
                 time_out(loss);
-            }
-        };
-        let _timer = (!ends.is_empty()).then(|| Task(runtime.spawn(timer)));
+            });
+            ends.push((Moment::now() + span, loss, Task(timer)));
+        }
         let min_hold_ends = limits.min_hold.map(|span| start + span);
-        _ = self.limits.set(Box::new(Started { ends, min_hold_ends, _timer }));
+        _ = self.limits.set(Box::new(Started { ends, min_hold_ends }));
         self.follow_lease(self.safe_until());
     }
 
@@ -96,8 +91,8 @@ impl Deadline {
     /// Notes until when the call's claims are sure to last.
     pub(crate) fn follow_lease(&self, lease_end: Moment) {
         let ending = self.ending.lock();
-        let limit = self.ends().next().map_or(Moment::NEVER, |(end, _)| end);
-        let until = if ending.is_some() { Moment(0) } else { lease_end.min(limit) };
+        let limit = self.ends().map(|(end, _)| end).fold(lease_end, Ord::min);
+        let until = if ending.is_some() { Moment(0) } else { limit };
         self.safe_until.store(until.0, SeqCst);
     }
 
@@ -138,7 +133,7 @@ impl Deadline {
     }
 
     fn ends(&self) -> impl Iterator<Item = (Moment, Loss)> {
-        self.limits.get().into_iter().flat_map(|limits| limits.ends.iter().copied())
+        self.limits.get().into_iter().flat_map(|limits| &limits.ends).map(|it| (it.0, it.1))
     }
 }
 

@@ -12,7 +12,7 @@ use tokio::time::{sleep, timeout};
 use super::Driver;
 use crate::{
     background::{process, report, shielded},
-    store::{Placement, StoreError},
+    store::Placement,
 };
 
 /// The longest that an exit is held up, unless a `min_hold` has yet to be stored.
@@ -23,26 +23,21 @@ const RESEND: Duration = Duration::from_millis(100);
 static DRIVERS: Mutex<Vec<Weak<Driver>>> = Mutex::new(Vec::new());
 
 impl Driver {
-    /// Waits until the store has heard of every release. It gets `timeout`, or for a `min_hold` the
-    /// rest of the lease.
-    pub(crate) async fn flush(self: Arc<Self>) -> Result<(), StoreError> {
-        let limit = self.time_to_keep().max(self.timeout);
-        timeout(limit, self.releases_answered()).await.map_err(|_| StoreError::timed_out(limit))
-    }
-
-    fn time_to_keep(self: &Arc<Self>) -> Duration {
-        self.with(|client| client.claims().time_to_keep())
-    }
-
-    async fn releases_answered(self: &Arc<Self>) {
-        let mut pause = Duration::from_millis(1);
-        while self.with(|client| client.claims().has_pending_release()) {
-            if pause == RESEND {
-                self.with(|client| client.claims().resend_releases());
+    /// Gives the store `usual` to hear of every release, or for a `min_hold` the rest of the lease.
+    /// Returns that limit, and the wait.
+    pub(crate) fn flush(
+        self: &Arc<Self>,
+        usual: Duration,
+    ) -> (Duration, impl Future<Output = bool> + use<>) {
+        let limit = self.with(|client| client.claims().time_to_keep()).max(usual);
+        let (driver, mut pause) = (Arc::clone(self), Duration::from_millis(1));
+        let answered = async move {
+            while driver.with(|client| client.claims().has_pending_release(pause == RESEND)) {
+                sleep(pause).await;
+                pause = RESEND.min(pause * 2);
             }
-            sleep(pause).await;
-            pause = RESEND.min(pause * 2);
-        }
+        };
+        (limit, async move { timeout(limit, answered).await.is_ok() })
     }
 }
 
@@ -62,15 +57,14 @@ extern "C" fn exiting() {
     shielded(|| {
         let Ok(background) = super::background() else { return };
         let drivers: Vec<_> = DRIVERS.lock().iter().filter_map(Weak::upgrade).collect();
-        let limits: Vec<_> = drivers.iter().map(|it| it.time_to_keep().max(AT_EXIT)).collect();
-        let longest = limits.iter().copied().fold(AT_EXIT, Duration::max);
+        let (limits, flushes): (Vec<_>, Vec<_>) =
+            drivers.iter().map(|it| it.flush(AT_EXIT)).unzip();
         let (flushed, done) = mpsc::channel();
         background.spawn(async move {
-            let releases = drivers.iter().zip(limits);
-            join_all(releases.map(|(it, limit)| timeout(limit, it.releases_answered()))).await;
+            join_all(flushes).await;
             _ = timeout(AT_EXIT, report::delivered()).await;
             flushed.send(())
         });
-        _ = done.recv_timeout(longest);
+        _ = done.recv_timeout(limits.into_iter().fold(AT_EXIT, Duration::max));
     });
 }

@@ -9,7 +9,6 @@
 //! Renewals, and whatever goes unanswered, go through a lane on dlock's thread, so nothing depends
 //! on the caller's runtime making progress.
 
-mod backlog;
 mod caller;
 mod deadline;
 mod flush;
@@ -23,9 +22,13 @@ use std::{
 
 use parking_lot::{Mutex, MutexGuard};
 use smallvec::SmallVec;
-use tokio::{runtime::Handle, sync::Notify, time::timeout};
+use tokio::{
+    runtime::Handle,
+    sync::{Notify, futures::Notified},
+    time::timeout,
+};
 
-use self::lanes::{Lanes, Route};
+use self::lanes::{BACKGROUND, Lanes, Route};
 pub(crate) use self::{
     caller::{Caller, Stage},
     deadline::{Deadline, Ending, Limits},
@@ -45,7 +48,7 @@ const LINGER: Duration = Duration::from_secs(5);
 
 pub(crate) struct Driver {
     /// The backend's name, for log lines.
-    name: Arc<str>,
+    name: String,
     pub(crate) store: Arc<dyn Store>,
     pub(crate) profile: Profile,
     /// How long a caller waits for one answer.
@@ -55,7 +58,7 @@ pub(crate) struct Driver {
     /// Wakes the timer task.
     alarm: Notify,
     /// Wakes a shutdown that waits for calls to end.
-    idle: Notify,
+    stopped: Notify,
 }
 
 struct State {
@@ -67,7 +70,6 @@ struct State {
     alarm: Moment,
     /// When the registry was dropped.
     retired: Option<Moment>,
-    is_stopping: bool,
 }
 
 /// Once this is dropped, the driver's tasks end when they have nothing left to remove.
@@ -97,7 +99,7 @@ impl Driver {
             }
         }));
         setup.endpoint = setup.endpoint.read_timeout()?;
-        let (name, endpoint) = (setup.name.as_str().into(), setup.endpoint.clone());
+        let (name, endpoint) = (setup.name.clone(), setup.endpoint.clone());
         let store = in_background(START_LIMIT, async move { connect.connect(setup).await }).await?;
 
         let mut profile = store.profile();
@@ -110,10 +112,9 @@ impl Driver {
             lanes: Lanes::new(profile),
             alarm: Moment::NEVER,
             retired: None,
-            is_stopping: false,
         });
-        let (background, (alarm, idle)) = (background()?, Default::default());
-        let driver = Self { name, store, profile, timeout, background, state, alarm, idle };
+        let (background, (alarm, stopped)) = (background()?, Default::default());
+        let driver = Self { name, store, profile, timeout, background, state, alarm, stopped };
         let driver = Arc::new(driver);
         started.get_or_init(|| Arc::downgrade(&driver));
         flush::at_exit(&driver);
@@ -137,13 +138,13 @@ impl Driver {
         let (index, len) = (id.index, state.callers.len());
         state.callers.resize(len.max(index + 1), None);
         state.callers[index] = Some(Arc::clone(&caller));
-        self.follow_up(state, &route, true);
+        self.follow_up(state, &route);
         caller
     }
 
     /// Changes the client. Any requests that follow go from dlock's thread.
     pub(crate) fn with<R>(self: &Arc<Self>, event: impl FnOnce(&mut Client) -> R) -> R {
-        self.step(&Route::BACKGROUND, |state| event(&mut state.client))
+        self.step(BACKGROUND, |state| event(&mut state.client))
     }
 
     /// As [`with`](Self::with), but requests go from the caller's runtime, which it must keep going
@@ -152,16 +153,11 @@ impl Driver {
         self.step(&self.callers_route(), |state| event(&mut state.client));
     }
 
-    /// Waits until every call has left or been refused.
-    pub(crate) async fn calls_ended(self: &Arc<Self>) {
-        loop {
-            let changed = self.idle.notified();
-            self.state.lock().is_stopping = true;
-            if !self.with(|client| client.has_active_calls()) {
-                return;
-            }
-            changed.await;
-        }
+    /// During a shutdown: if any call has yet to leave or be refused, completes once that may have
+    /// changed.
+    pub(crate) fn unless_stopped(&self) -> Option<Notified<'_>> {
+        let changed = self.stopped.notified();
+        (!self.state.lock().client.has_stopped()).then_some(changed)
     }
 
     /// Runs `work` on dlock's thread, for at most `limit`. An inline store is asked in place,
@@ -185,15 +181,14 @@ impl Driver {
 
     fn callers_route(&self) -> Route {
         let is_callers = self.profile.placement == Placement::Caller;
-        Route(is_callers.then(Handle::try_current).and_then(Result::ok))
+        is_callers.then(Handle::try_current).and_then(Result::ok)
     }
 
     /// Applies `event`, and carries out what follows from it. New requests go by `route`.
     fn step<R>(self: &Arc<Self>, route: &Route, event: impl FnOnce(&mut State) -> R) -> R {
         let mut state = self.lock(Moment::now());
-        let was_active = state.client.has_active_calls();
         let result = event(&mut state);
-        self.follow_up(state, route, was_active);
+        self.follow_up(state, route);
         result
     }
 
@@ -203,13 +198,8 @@ impl Driver {
         state
     }
 
-    /// Carries out what follows from an event. `was_active` is whether there were calls before it.
-    fn follow_up(
-        self: &Arc<Self>,
-        mut guard: MutexGuard<'_, State>,
-        route: &Route,
-        was_active: bool,
-    ) {
+    /// Carries out what follows from an event.
+    fn follow_up(self: &Arc<Self>, mut guard: MutexGuard<'_, State>, route: &Route) {
         let state = &mut *guard;
         let now = state.client.claims().now();
         let (mut wakers, mut ended) = (SmallVec::<[_; 4]>::new(), SmallVec::<[_; 2]>::new());
@@ -239,20 +229,17 @@ impl Driver {
             state.alarm = alarm;
             self.alarm.notify_one();
         }
-        let is_idle = state.is_stopping && was_active && !state.client.has_active_calls();
+        let has_stopped = state.client.has_stopped();
         let (inline, summons) =
             (state.lanes.inline_batch(&mut state.client), state.lanes.summons());
         drop(guard);
 
         // What follows runs the program's code, which may block, panic or call dlock.
-        ended
-            .into_iter()
-            .flatten()
-            .for_each(|caller| shielded(move || caller.deadline.wake_if_ended()));
+        ended.into_iter().flatten().for_each(|it| shielded(move || it.deadline.wake_if_ended()));
         wakers.into_iter().for_each(|waker| shielded(|| waker.wake()));
         summons.into_iter().for_each(|summons| worker::summon(self, summons));
-        if is_idle {
-            shielded(|| self.idle.notify_waiters());
+        if has_stopped {
+            shielded(|| self.stopped.notify_waiters());
         }
         if !renewals.is_empty() {
             let record = || renewals.into_iter().for_each(|(site, renewal)| site.record(renewal));
@@ -265,7 +252,7 @@ impl Driver {
 
     /// The driver's task on dlock's thread, which gives the client its ticks.
     async fn keep_time(self: Arc<Self>) {
-        while let Some(alarm) = self.step(&Route::BACKGROUND, State::tick) {
+        while let Some(alarm) = self.step(BACKGROUND, State::tick) {
             let pause = alarm.since(Moment::now());
             if pause.is_zero() {
                 tokio::task::yield_now().await;

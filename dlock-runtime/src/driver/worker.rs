@@ -4,14 +4,14 @@ use std::{future::poll_fn, panic::AssertUnwindSafe, sync::Arc};
 
 use futures_util::FutureExt;
 use tokio::time::timeout;
-use tracing::{info, warn};
+use tracing::Level;
 
 use super::{
     Driver,
-    lanes::{LaneId, Route, Summons},
+    lanes::{BACKGROUND, LaneId, Route, Summons},
 };
 use crate::{
-    background::{process, report},
+    background::{log, process},
     store::{Answer, Link, Moment, Request, StoreError},
 };
 
@@ -31,7 +31,7 @@ pub(super) fn summon(driver: &Arc<Driver>, summons: Summons) {
     match summons {
         Summons::Wake(waker) => waker.wake(),
         Summons::Spawn(lane, route) => {
-            let runtime = route.0.as_ref().unwrap_or(driver.background).clone();
+            let runtime = route.as_ref().unwrap_or(driver.background).clone();
             let (driver, batch) = (Arc::clone(driver), Default::default());
             runtime.spawn(Worker { driver, lane, route, link: None, batch, is_done: false }.run());
         }
@@ -98,7 +98,7 @@ impl Drop for Worker {
             return;
         }
         let stopped = StoreError::unavailable("the runtime that sent the request has stopped");
-        self.driver.step(&Route::BACKGROUND, |state| {
+        self.driver.step(BACKGROUND, |state| {
             state.lanes.close(self.lane);
             if let (batch @ [_, ..], sent) = (&self.batch.0[..], self.batch.1) {
                 answered(&self.driver, state, batch, Err(stopped), sent);
@@ -110,7 +110,7 @@ impl Drop for Worker {
 pub(super) fn apply_inline(driver: &Arc<Driver>, batch: &[Request], sent: Moment) {
     let outcome = apply(&mut *driver.store.link(), batch).now_or_never();
     let outcome = outcome.unwrap_or_else(|| Err(StoreError::permanent("an inline store waited")));
-    driver.step(&Route::BACKGROUND, |state| answered(driver, state, batch, outcome, sent));
+    driver.step(BACKGROUND, |state| answered(driver, state, batch, outcome, sent));
 }
 
 async fn apply(link: &mut dyn Link, batch: &[Request]) -> Result<Vec<Answer>, StoreError> {
@@ -134,11 +134,9 @@ fn answered(
     let was_down = claims.outage().is_some();
     let answers = outcome.unwrap_or_else(|error| vec![Answer::Failed(error); batch.len()]);
     claims.answered(batch, answers, sent);
-    if was_down != claims.outage().is_some() {
-        let (backend, outage) = (driver.name.to_string(), claims.outage().cloned());
-        report(move || match outage {
-            Some(error) => warn!(target: "dlock", backend, "store failed: {error}"),
-            None => info!(target: "dlock", backend, "store answers again"),
-        });
+    match (was_down, claims.outage()) {
+        (false, Some(error)) => log(Level::WARN, &driver.name, format!("store failed: {error}")),
+        (true, None) => log(Level::INFO, &driver.name, "store answers again"),
+        _ => {}
     }
 }

@@ -117,7 +117,6 @@ impl Guard {
 
     /// Whether `other` is the only handle to the lease besides this guard's, so that nothing else
     /// can run under it.
-    #[cfg(any(feature = "postgres", feature = "mysql"))]
     pub(crate) fn is_alone_with(&self, other: &triomphe::Arc<Hold>) -> bool {
         triomphe::Arc::ptr_eq(other, &self.lease.0) && triomphe::Arc::count(other) == 2
     }

@@ -37,7 +37,6 @@ pub(crate) enum Purpose {
     Lease,
     Leader,
     /// A transaction under claims.
-    #[cfg_attr(not(any(feature = "postgres", feature = "mysql")), allow(dead_code))]
     Row,
     /// A transaction under no claims. Keys that are not re-entered get no token.
     Optimistic,

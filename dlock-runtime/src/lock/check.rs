@@ -8,7 +8,7 @@ use humantime::format_duration;
 use super::{Lock, Purpose};
 use crate::{
     error::{LockError, error},
-    registry::{Backend, Needs},
+    registry::{Backend, lacks},
     store::Mode,
 };
 
@@ -32,12 +32,10 @@ impl Lock {
     pub(super) fn check(&self, backend: &Backend, purpose: Purpose) -> Result<Mode, LockError> {
         self.check_keys(backend)?;
         let config = |reason| backend.subject(self.first_key()).config(reason);
-        let needs = Needs {
-            fair: self.fair == Some(true),
-            permits: self.permits.is_some(),
-            transactions: purpose.has_transaction(),
-        };
-        if let Some(reason) = needs.unmet_by(&backend.driver().profile) {
+        let (profile, is_fair) = (&backend.driver().profile, self.fair == Some(true));
+        if let Some(reason) =
+            lacks(profile, is_fair, self.permits.is_some(), purpose.has_transaction())
+        {
             return Err(config(reason.to_owned()));
         }
         self.check_durations().map_err(config)?;

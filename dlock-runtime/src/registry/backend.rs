@@ -52,8 +52,8 @@ impl Backend {
     pub async fn inspect(&self, key: impl fmt::Display) -> Result<Queue, LockError> {
         let key = self.valid(key)?;
         let asked = key.clone();
-        let records = self.ask(|store| async move { store.inspect(&asked).await }).await;
-        Ok(Queue::new(&key, records.map_err(self.fail(&key))?))
+        let records = self.ask(&key, |store| async move { store.inspect(&asked).await }).await?;
+        Ok(Queue::new(&key, records))
     }
 
     /// One page of the taken keys that start with `prefix`: about `limit` of them, up to 1,000.
@@ -73,8 +73,8 @@ impl Backend {
         let (prefix, cursor) = (prefix.to_owned(), cursor.map(str::to_owned));
         let limit = limit.clamp(1, LARGEST_PAGE);
         let scan =
-            self.ask(move |it| async move { it.scan(&prefix, cursor.as_deref(), limit).await });
-        scan.await.map(Page::new).map_err(self.fail(""))
+            self.ask("", move |it| async move { it.scan(&prefix, cursor.as_deref(), limit).await });
+        scan.await.map(Page::new)
     }
 
     /// Revokes the claim of `key` that has `token`, and returns whether there was one.
@@ -88,8 +88,7 @@ impl Backend {
     pub async fn revoke(&self, key: impl fmt::Display, token: u64) -> Result<bool, LockError> {
         let key = self.valid(key)?;
         let (asked, ticket) = (key.clone(), token >> PASS_BITS);
-        let revoked = self.ask(move |store| async move { store.revoke(&asked, ticket).await });
-        revoked.await.map_err(self.fail(&key))
+        self.ask(&key, move |store| async move { store.revoke(&asked, ticket).await }).await
     }
 
     /// Succeeds if the backend could grant a free key now.
@@ -101,7 +100,7 @@ impl Backend {
         if self.registry.0.stopping.initialized() {
             return Err(error!(self.subject(""), ShuttingDown));
         }
-        self.ask(|store| async move { store.health().await }).await.map_err(self.fail(""))
+        self.ask("", |store| async move { store.health().await }).await
     }
 
     /// Checks rights and server settings.
@@ -110,7 +109,7 @@ impl Backend {
     ///
     /// If the store does not answer.
     pub async fn diagnose(&self) -> Result<Vec<Finding>, LockError> {
-        self.ask(|store| async move { store.diagnose().await }).await.map_err(self.fail(""))
+        self.ask("", |store| async move { store.diagnose().await }).await
     }
 
     /// The fault controls, if this is a `memory://` backend.
@@ -146,15 +145,17 @@ impl Backend {
     }
 
     /// Puts a question to the store on dlock's thread.
-    pub(super) async fn ask<T: Send + 'static, F>(
-        &self,
-        question: impl FnOnce(Arc<dyn Store>) -> F,
-    ) -> Result<T, StoreError>
-    where
+    pub(super) async fn ask<
+        T: Send + 'static,
         F: Future<Output = Result<T, StoreError>> + Send + 'static,
-    {
-        let driver = self.driver();
-        driver.run(LIMIT.max(driver.profile.timeout), question(Arc::clone(&driver.store))).await
+    >(
+        &self,
+        key: &str,
+        question: impl FnOnce(Arc<dyn Store>) -> F,
+    ) -> Result<T, LockError> {
+        let (driver, limit) = (self.driver(), LIMIT.max(self.driver().profile.timeout));
+        let answer = driver.run(limit, question(Arc::clone(&driver.store))).await;
+        answer.map_err(|error| self.subject(key).store_failed(error))
     }
 
     fn valid(&self, key: impl fmt::Display) -> Result<Key, LockError> {
@@ -163,10 +164,6 @@ impl Backend {
             Some(reason) => Err(error!(self.subject(&key), InvalidKey, reason: reason)),
             None => Ok(key),
         }
-    }
-
-    fn fail(&self, key: &str) -> impl FnOnce(StoreError) -> LockError {
-        move |error| self.subject(key).store_failed(error)
     }
 }
 

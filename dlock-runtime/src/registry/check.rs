@@ -4,31 +4,25 @@ use super::Registry;
 use crate::{
     error::{LockError, Subject},
     site::{Attribute, Facts},
-    store::{Fairness, Profile, StoreErrorKind},
+    store::{Fairness, Profile},
 };
 
 pub(super) const NO_TRANSACTIONS: &str =
     "the `row` and `optimistic` strategies need a PostgreSQL or MySQL backend";
 
-/// What a lock asks of its backend that not every backend has.
-#[derive(Clone, Copy)]
-pub(crate) struct Needs {
-    pub(crate) fair: bool,
-    pub(crate) permits: bool,
-    pub(crate) transactions: bool,
-}
-
-impl Needs {
-    pub(crate) fn unmet_by(self, profile: &Profile) -> Option<&'static str> {
-        if self.fair && profile.fairness == Fairness::Unsupported {
-            Some("this backend keeps no arrival order; remove `fair = true` or use another")
-        } else if self.permits && !profile.permits {
-            Some("this backend can't count permits; remove `permits` or use another")
-        } else if self.transactions && !profile.transactions {
-            Some(NO_TRANSACTIONS)
-        } else {
-            None
-        }
+/// Why a backend can't serve a lock that is `fair`, has `permits` or runs a `transaction`.
+pub(crate) fn lacks(
+    has: &Profile,
+    fair: bool,
+    permits: bool,
+    transaction: bool,
+) -> Option<&'static str> {
+    if fair && has.fairness == Fairness::Unsupported {
+        Some("this backend keeps no arrival order; remove `fair = true` or use another")
+    } else if permits && !has.permits {
+        Some("this backend can't count permits; remove `permits` or use another")
+    } else {
+        (transaction && !has.transactions).then_some(NO_TRANSACTIONS)
     }
 }
 
@@ -62,9 +56,8 @@ impl Registry {
             Ok(backend) => backend,
             Err(reason) => return Ok(Some(reason)),
         };
-        let transactions = facts.database.is_some();
-        let needs = Needs { fair: facts.fair, permits: facts.permits, transactions };
-        if let Some(reason) = needs.unmet_by(&backend.driver().profile) {
+        let profile = &backend.driver().profile;
+        if let Some(reason) = lacks(profile, facts.fair, facts.permits, facts.database.is_some()) {
             return Ok(Some(reason.to_owned()));
         }
         #[cfg(any(feature = "postgres", feature = "mysql"))]
@@ -72,10 +65,9 @@ impl Registry {
             return Ok(Some(reason));
         }
         let Some(ttl) = facts.ttl else { return Ok(None) };
-        match backend.ask(move |store| async move { store.check_ttl(ttl).await }).await {
-            Err(error) if error.kind() == StoreErrorKind::Config => Ok(Some(error.to_string())),
-            Err(error) => Err(backend.subject("").store_failed(error)),
-            Ok(()) => Ok(None),
+        match backend.ask("", move |store| async move { store.check_ttl(ttl).await }).await {
+            Err(LockError::Config { reason, .. }) => Ok(Some(reason)),
+            checked => checked.map(|()| None),
         }
     }
 }

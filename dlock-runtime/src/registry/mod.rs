@@ -11,7 +11,7 @@ use std::{borrow::Cow, sync::Arc};
 use futures_util::future::try_join_all;
 use tokio::sync::SetOnce;
 
-pub(crate) use self::check::Needs;
+pub(crate) use self::check::lacks;
 pub use self::{
     backend::Backend,
     queue::{ClaimInfo, Page, Queue},

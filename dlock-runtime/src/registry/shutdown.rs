@@ -1,8 +1,8 @@
 //! Ends a registry's work in the order that keeps bodies from overlapping.
 
-use std::{sync::Arc, time::Duration};
+use std::time::Duration;
 
-use futures_util::future::join_all;
+use futures_util::{FutureExt, future::join_all};
 use tokio::time::timeout;
 
 use super::Registry;
@@ -28,8 +28,8 @@ impl Registry {
         let drivers = || self.0.drivers.iter().map(|running| &running.0);
         // A body on one backend may start a call on another that was idle.
         let calls_ended = async || {
-            while let Some(driver) = drivers().find(|it| it.with(|it| it.has_active_calls())) {
-                driver.calls_ended().await;
+            while let Some(changed) = drivers().find_map(|driver| driver.unless_stopped()) {
+                changed.await;
             }
         };
         drivers().for_each(|driver| driver.with(|client| client.admit_only(Admission::Nested)));
@@ -37,7 +37,7 @@ impl Registry {
         _ = timeout(grace, calls_ended()).await;
         drivers().for_each(|driver| driver.with(|client| client.admit_only(Admission::Nobody)));
         _ = timeout(STOPPING, calls_ended()).await;
-        join_all(drivers().map(|driver| driver.run(Duration::MAX, Arc::clone(driver).flush())))
-            .await;
+        let flushes = drivers().map(|it| it.run(Duration::MAX, it.flush(it.timeout).1.map(Ok)));
+        join_all(flushes).await;
     }
 }

@@ -68,7 +68,6 @@ impl Site {
 
 /// What metrics are made of.
 #[derive(Clone, Copy)]
-#[cfg_attr(not(feature = "metrics"), expect(dead_code))]
 pub(crate) enum Measure {
     Waited(Duration),
     Held(Duration),

@@ -2,12 +2,14 @@
 
 use std::{any::TypeId, error::Error, sync::Arc, time::Duration};
 
-use futures_util::{FutureExt, future::BoxFuture};
+use futures_util::{
+    FutureExt,
+    future::{BoxFuture, Shared},
+};
 use once_cell::sync::OnceCell;
 use parking_lot::Mutex;
 use tokio::{
     runtime::{Builder, Handle},
-    sync::watch,
     time::timeout,
 };
 
@@ -58,14 +60,8 @@ pub struct CredentialsCallback {
 #[derive(Default)]
 struct State {
     last: Option<Credentials>,
-    call: Option<Call>,
-}
-
-/// One call of the callback. Its channel closes when it has ended.
-#[derive(Clone)]
-struct Call {
-    began: Moment,
-    answer: watch::Receiver<Option<Fetched>>,
+    /// The call that is under way, and when it began.
+    call: Option<(Shared<BoxFuture<'static, Fetched>>, Moment)>,
 }
 
 impl CredentialsCallback {
@@ -85,17 +81,14 @@ impl CredentialsCallback {
     }
 
     pub(super) async fn fetch(&self) -> Result<Credentials, StoreError> {
-        let (Call { began, mut answer }, last) = {
-            let mut state = self.state.lock();
-            let under_way = |call: &Call| {
-                call.answer.has_changed().is_ok() && Moment::now() < call.began + HUNG
-            };
-            let call = state.call.take().filter(under_way).map_or_else(|| self.call(), Ok)?;
-            (state.call.insert(call).clone(), state.last.clone())
-        };
-        let answer = async {
-            let answer = answer.wait_for(Option::is_some).await.ok().and_then(|it| it.clone());
-            answer.unwrap_or_else(|| Err("it panicked".into()))
+        static RUNTIME: OnceCell<Handle> = OnceCell::new();
+        let start = || background::start("dlock-login", &mut Builder::new_current_thread());
+        let runtime = RUNTIME.get_or_try_init(start).map_err(StoreError::unavailable)?;
+        let ((answer, began), last) = {
+            let State { call, last } = &mut *self.state.lock();
+            call.take_if(|(_, began)| Moment::now() >= *began + HUNG);
+            let new = || (self.clone().call(runtime).boxed().shared(), Moment::now());
+            (call.get_or_insert_with(new).clone(), last.clone())
         };
         // A renewal can't wait. Any other caller would rather be late than log in with a stale token.
         let fetched = match last.filter(|_| background::is_background()) {
@@ -109,23 +102,19 @@ impl CredentialsCallback {
         })
     }
 
-    fn call(&self) -> Result<Call, StoreError> {
-        static RUNTIME: OnceCell<Handle> = OnceCell::new();
-        let runtime = RUNTIME
-            .get_or_try_init(|| {
-                background::start("dlock-login", &mut Builder::new_current_thread())
-            })
-            .map_err(StoreError::unavailable)?;
-        let (Self { callback, state, .. }, (sender, answer)) = (self.clone(), watch::channel(None));
-        runtime.spawn_blocking(move || {
-            let fetched = runtime.block_on(timeout(HUNG, callback()));
-            let fetched = fetched.unwrap_or_else(|_| Err(format!("no answer within {HUNG:?}")));
-            if let Ok(credentials) = &fetched {
-                state.lock().last = Some(credentials.clone());
-            }
-            sender.send_replace(Some(fetched));
+    /// Starts at once, and goes on whether or not its answer is awaited.
+    fn call(self, runtime: &'static Handle) -> impl Future<Output = Fetched> {
+        let callback = Arc::clone(&self.callback);
+        let call = runtime.spawn_blocking(move || runtime.block_on(timeout(HUNG, callback())));
+        let noted = runtime.spawn(async move {
+            let fetched = call.await.map_err(|_| "it panicked".to_owned());
+            let fetched =
+                fetched.and_then(|it| it.map_err(|_| format!("no answer within {HUNG:?}"))?);
+            let State { call, last } = &mut *self.state.lock();
+            (*call, *last) = (None, fetched.clone().ok().or(last.take()));
+            fetched
         });
-        Ok(Call { began: Moment::now(), answer })
+        noted.map(|fetched| fetched.unwrap_or_else(|error| Err(error.to_string())))
     }
 }
 

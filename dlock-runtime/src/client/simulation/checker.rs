@@ -236,9 +236,7 @@ impl Checker {
     pub(super) fn check_at_rest(&self, processes: &mut [Process], model: &Model, now: Moment) {
         assert!(self.calls.is_empty(), "calls {:?} never ended", self.calls.keys());
         for Process { client, .. } in processes {
-            assert!(
-                !client.has_active_calls() && client.calls.is_empty() && client.claims().is_empty()
-            );
+            assert!(client.active == 0 && client.calls.is_empty() && client.claims().is_empty());
         }
         for key in KEYS.into_iter().filter(|_| !matches!(self.weather, Weather::Stormy(_))) {
             let queue = model.inspect(&key.into(), now);

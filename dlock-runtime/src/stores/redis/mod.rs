@@ -5,7 +5,7 @@
 //! nothing ahead and a waiting one as having only the first holder ahead. No answer grows with the
 //! queue.
 //!
-//! Redis can lose acknowledged writes. A shard's [`marker`] shows when it may have, and the shard
+//! Redis can lose acknowledged writes. A shard's marker shows when it may have, and the shard
 //! then grants nothing for the recovery period while holders reclaim. A client trusts its leases
 //! for no longer than that period past its last [`heartbeat`], and past the last time that a
 //! majority confirmed the primary ([`topology`]).
@@ -13,12 +13,10 @@
 //! A [`site`] is the shards with their servers, and a [`link`] is one task's connections to it.
 //! [`store`] serves one site, and [`redlock`] a majority of several.
 
-mod batch;
 mod connection;
 mod diagnose;
 mod heartbeat;
 mod link;
-mod marker;
 #[cfg(test)]
 mod model;
 mod redlock;

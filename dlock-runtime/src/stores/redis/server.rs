@@ -8,8 +8,7 @@ use tracing::Level;
 use super::{
     connection::Connection,
     link::Attempt,
-    marker::Marker,
-    reply::{Outcome, Reply},
+    reply::{Marker, Outcome, Reply},
     script,
     site::Site,
 };

@@ -7,8 +7,7 @@ use parking_lot::Mutex;
 use smol_str::SmolStr;
 
 use super::{
-    marker::Marker,
-    reply::Reply,
+    reply::{Marker, Reply},
     settings::{Kind, Settings},
 };
 use crate::store::{Moment, Ticket, Trust};

@@ -22,7 +22,6 @@ mod poller;
 #[cfg(feature = "postgres")]
 pub(crate) mod postgres;
 mod reply;
-mod setup;
 #[cfg(feature = "sqlite")]
 pub(crate) mod sqlite;
 mod store;

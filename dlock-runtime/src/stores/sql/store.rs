@@ -1,4 +1,4 @@
-//! An open lock table, and what operators ask of it.
+//! The lock table as a store: its start-up, and what operators ask of it.
 
 use std::{collections::BTreeMap, sync::Arc};
 
@@ -9,15 +9,16 @@ use super::{
     batch::{Batch, Op, Step},
     database::Database,
     dialect::Call,
+    fault::Cause,
     link::SqlLink,
     poller,
-    reply::{self, State},
-    setup, sweep,
+    reply::{self, Fields, State},
+    sweep,
     template::{FORMAT, no_holes},
 };
 use crate::store::{
-    Finding, Key, Link, Profile, Record, Scan, Setup, Severity, Store, StoreError, Ticket,
-    async_trait, supervise,
+    Endpoint, Finding, Key, Link, Profile, Record, Scan, Setup, Severity, Store, StoreError,
+    Ticket, async_trait, supervise,
 };
 
 /// How many rows a scan looks at. Rows outlive their claims for a while, so most may be free.
@@ -35,8 +36,8 @@ pub(crate) async fn connect(
     setup: Setup,
 ) -> Result<Arc<dyn Store>, StoreError> {
     let database = Arc::new(Database::new(dialect, &setup)?);
-    let prepared = setup::prepare(&database, setup.create_tables.unwrap_or(true)).await;
-    prepared.map_err(|error| setup::locate(&setup.endpoint, error))?;
+    let prepared = prepare(&database, setup.create_tables.unwrap_or(true)).await;
+    prepared.map_err(|error| locate(&setup.endpoint, error))?;
     let (mut tasks, swept) = (JoinSet::new(), database.clone());
     tasks.spawn(supervise("sweep", move || sweep::run(swept.clone())));
     tasks.spawn(poller::run(database.clone()));
@@ -118,7 +119,7 @@ impl Store for SqlStore {
     }
 
     async fn health(&self) -> Result<(), StoreError> {
-        setup::prepare(&self.database, false).await
+        prepare(&self.database, false).await
     }
 
     /// A dialect's script gives one line of `severity|subject|message` per finding.
@@ -140,4 +141,58 @@ impl Store for SqlStore {
         }
         Ok(findings)
     }
+}
+
+/// Succeeds if the tables are in this format and the user may lock with them. Nothing that exists
+/// is changed.
+async fn prepare(database: &Database, create: bool) -> Result<(), StoreError> {
+    let mut found = format(database).await;
+    let missing =
+        found.as_ref().map_or_else(|error| Cause::Missing.is_behind(error), Option::is_none);
+    if missing && create {
+        // The script's last act is to write the version. If that is there afterwards, it does not
+        // matter whose script did it, or what this one tripped over in the race.
+        let script = database.tables.schema(database.tables.dialect.schema);
+        let created = database.chore(Call::Text(&script)).await;
+        found = format(database).await;
+        if !matches!(found, Ok(Some(_))) {
+            created?;
+        }
+    }
+    match found? {
+        Some(FORMAT) => {}
+        Some(other) => {
+            return Err(StoreError::config(format_args!(
+                "the tables are in format {other} and this version of dlock knows format {FORMAT}; \
+                 upgrade dlock to a newer version, or choose another `table`"
+            )));
+        }
+        None => {
+            return Err(StoreError::config(
+                "dlock's tables are incomplete; run all of the SQL that `dlock schema` prints",
+            ));
+        }
+    }
+    database.run(database.tables.dialect.rights, no_holes).await?;
+    database.chore(Call::Queues(&Batch::new(Vec::new()))).await?;
+    Ok(())
+}
+
+/// Adds the server's address to the failure to reach it.
+fn locate(endpoint: &Endpoint, error: StoreError) -> StoreError {
+    use url::{Position, Url};
+
+    match Url::parse(endpoint.place()) {
+        Ok(url) if !error.is_config() => {
+            let place = &url[Position::BeforeHost..Position::AfterPath];
+            StoreError::unavailable(format_args!("can't use the database at {place}: {error}"))
+                .caused_by(error)
+        }
+        _ => error,
+    }
+}
+
+async fn format(database: &Database) -> Result<Option<i64>, StoreError> {
+    let reply = database.run(include_str!("format.sql"), no_holes).await?;
+    reply.lines().next().map(|line| Fields::of(line).number()).transpose()
 }

@@ -2,7 +2,6 @@
 
 mod connection;
 mod statements;
-pub(super) mod transaction;
 
 use sqlx::{
     ConnectOptions,
@@ -16,6 +15,7 @@ use super::{
     fault::Cause,
     no_holes,
     options::{self, Grammar},
+    transaction::{Pool, Rejection, Scripts, pool::lazy},
 };
 use crate::store::{Endpoint, Profile, StoreError, async_trait};
 
@@ -33,7 +33,7 @@ pub(crate) static DIALECT: Dialect = Dialect {
     diagnose: include_str!("diagnose.sql"),
     fence_schema: include_str!("fence_schema.sql"),
     fence_raise: include_str!("fence_raise.sql"),
-    transactions: Some(&transaction::SCRIPTS),
+    transactions: Some(&TRANSACTIONS),
 };
 
 const GRAMMAR: Grammar<MySqlConnectOptions> = Grammar {
@@ -89,3 +89,51 @@ impl Server for MySql {
         Ok(Box::new(Picker { connection, tables: self.1.clone(), prepares, streaks: [0; 2] }))
     }
 }
+
+/// Settings belong to the session, so each ending restores them.
+static TRANSACTIONS: Scripts = Scripts {
+    new_pool: |size| Pool::MySql(lazy(MySqlConnectOptions::new(), size)),
+    given_pool: |pool| pool.downcast_ref().cloned().map(Pool::MySql),
+    tickets: concat!(
+        include_str!("../transaction/tickets.sql"),
+        include_str!("transaction/settle.sql")
+    ),
+    pin: concat!(include_str!("transaction/pin.sql"), include_str!("transaction/settle.sql")),
+    pin_columns: ",@dlock_now,0,@dlock_pin",
+    probe: concat!(
+        include_str!("../transaction/probe.sql"),
+        include_str!("transaction/settle.sql")
+    ),
+    begin_row: include_str!("transaction/begin_row.sql"),
+    begin_optimistic: include_str!("transaction/begin_optimistic.sql"),
+    clock: include_str!("transaction/clock.sql"),
+    intact: include_str!("transaction/intact.sql"),
+    commit_row: concat!(
+        include_str!("transaction/prepare.sql"),
+        include_str!("transaction/commit_row.sql"),
+        include_str!("transaction/commit.sql"),
+        include_str!("transaction/restore.sql"),
+        include_str!("transaction/verdict.sql")
+    ),
+    commit_optimistic: concat!(
+        include_str!("transaction/prepare.sql"),
+        include_str!("transaction/commit_optimistic.sql"),
+        include_str!("transaction/commit.sql"),
+        include_str!("transaction/restore.sql"),
+        include_str!("transaction/verdict.sql")
+    ),
+    rollback: concat!(
+        include_str!("transaction/rollback.sql"),
+        include_str!("transaction/restore.sql")
+    ),
+    overdue: include_str!("transaction/overdue.sql"),
+    kill: include_str!("transaction/kill.sql"),
+    rejection: |error| match error.try_downcast_ref::<MySqlDatabaseError>()?.number() {
+        1690 => Some(Rejection::Overtaken),
+        1305 => Some(Rejection::Ended),
+        1020 | 1213 => Some(Rejection::Contention),
+        // No rights or no table, a lock time-out, read-only, or ended while idle.
+        1142 | 1146 | 1205 | 1290 | 1792 | 1836 | 4031 => Some(Rejection::Other),
+        _ => None,
+    },
+};

@@ -5,13 +5,12 @@
 
 mod listen;
 mod routines;
-pub(super) mod transaction;
 
 use std::{future::poll_fn, pin::pin, task::Poll};
 
 use sqlx::{
     AssertSqlSafe, ConnectOptions, PgConnection,
-    postgres::{PgConnectOptions, PgDatabaseError},
+    postgres::{PgConnectOptions, PgDatabaseError, PgSeverity},
 };
 
 use super::{
@@ -20,6 +19,7 @@ use super::{
     dialect::{self, Call, Connection, Dialect, Server},
     fault::Cause,
     options::{self, Grammar},
+    transaction::{Pool, Rejection, Scripts, pool::lazy},
 };
 use crate::store::{Endpoint, Profile, StoreError, async_trait};
 
@@ -41,7 +41,7 @@ pub(crate) static DIALECT: Dialect = Dialect {
     diagnose: include_str!("diagnose.sql"),
     fence_schema: include_str!("fence_schema.sql"),
     fence_raise: include_str!("../fence_raise.sql"),
-    transactions: Some(&transaction::SCRIPTS),
+    transactions: Some(&TRANSACTIONS),
 };
 
 const GRAMMAR: Grammar<PgConnectOptions> = Grammar {
@@ -135,3 +135,36 @@ impl Connection for (PgConnection, Tables) {
         dialect::lines(&sql.fetch_all(connection).await?)
     }
 }
+
+/// All is plain text and local settings, so a transaction pooler serves.
+static TRANSACTIONS: Scripts = Scripts {
+    new_pool: |size| Pool::Postgres(lazy(PgConnectOptions::new(), size)),
+    given_pool: |pool| pool.downcast_ref().cloned().map(Pool::Postgres),
+    tickets: include_str!("../transaction/tickets.sql"),
+    pin: include_str!("transaction/pin.sql"),
+    pin_columns: "",
+    probe: concat!(include_str!("rights.sql"), include_str!("../transaction/probe.sql")),
+    begin_row: include_str!("transaction/begin_row.sql"),
+    begin_optimistic: include_str!("transaction/begin_optimistic.sql"),
+    clock: include_str!("transaction/clock.sql"),
+    intact: include_str!("transaction/intact.sql"),
+    commit_row: include_str!("transaction/commit_row.sql"),
+    commit_optimistic: include_str!("transaction/commit_optimistic.sql"),
+    rollback: include_str!("transaction/rollback.sql"),
+    overdue: include_str!("transaction/overdue.sql"),
+    kill: include_str!("transaction/kill.sql"),
+    rejection: |error| match error.code()?.as_ref() {
+        "DL001" => Some(Rejection::Overtaken),
+        "DL002" => Some(Rejection::Ended),
+        "25P02" => Some(Rejection::Failed),
+        "40001" | "40P01" => Some(Rejection::Contention),
+        // The session was ended while it sat idle, so before this statement.
+        "25P03" => Some(Rejection::Other),
+        // A pooler reports a server that it has lost in class 08.
+        code if code.starts_with("08") || code == "40003" => None,
+        // A statement can be cancelled after the commit too.
+        "57014" => None,
+        _ => (error.try_downcast_ref::<PgDatabaseError>()?.severity() == PgSeverity::Error)
+            .then_some(Rejection::Other),
+    },
+};
