@@ -10,7 +10,6 @@ pub use std::{
 use std::{fmt, marker::PhantomData, ops::Deref, pin::Pin};
 
 pub use inventory;
-use smallvec::smallvec;
 
 #[cfg(any(feature = "postgres", feature = "mysql"))]
 pub use crate::transaction::{Attempt, Ran, Transaction};
@@ -39,8 +38,7 @@ pub fn function(item: &'static str) -> &'static str {
 
 /// The lock of an attribute with one key. Its backend comes from `site`.
 pub fn lock(site: &'static Site, key: fmt::Arguments<'_>) -> Lock {
-    let key = key.as_str().map_or_else(|| Key::from(key), Key::from);
-    Lock::on(smallvec![key], Source::Attribute(site))
+    Lock::on([Key::from(key)].into(), Source::Attribute(site))
 }
 
 /// The lock of an attribute with a list of keys.

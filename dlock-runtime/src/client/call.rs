@@ -16,7 +16,7 @@ use smallvec::{SmallVec, smallvec};
 use super::{
     Admission, CallId, News, Refusal, Serial, Terms,
     claim::Claim,
-    lines::{Change, Lines, Obstacle, Place, Update},
+    lines::{Change, Lines, Place, Update},
 };
 use crate::store::{Key, Moment, Owner};
 
@@ -37,8 +37,12 @@ pub(super) struct Call {
     pub(super) id: CallId,
     /// One per key.
     slots: SmallVec<[Slot; 1]>,
+    /// How many keys it has asked for that are neither granted nor refused.
+    undecided: u32,
     /// How many claims it has given back that the store has yet to answer for.
-    removals: usize,
+    removals: u32,
+    /// `Moment(0)` once it has given up, or if it tries once.
+    wait_ends: Moment,
     state: State,
 }
 
@@ -46,69 +50,68 @@ pub(super) struct Call {
 enum Slot {
     Empty,
     Waiting(Place),
-    Held(Place, Serial),
+    /// With its claim and token.
+    Held(Place, Serial, u64),
 }
 
 enum State {
-    Taking(Box<Taking>),
+    /// With several keys it has a window, until it has them all.
+    Taking {
+        nested: bool,
+        window: Option<Box<Window>>,
+    },
     Holding,
     /// It has given everything back, and has this news once the store has answered.
     Leaving(Option<Box<(usize, Refusal)>>),
 }
 
-/// A call on its way to holding all its keys.
-struct Taking {
+/// Which of its several keys a call is asking for, or is about to.
+struct Window {
     ask: Ask,
-    began: Moment,
-    tokens: SmallVec<[u64; 1]>,
-    /// The keys that it is asking for, or is about to.
-    window: Range<usize>,
-    /// How many of those are neither granted nor refused.
-    undecided: usize,
+    keys: Range<usize>,
     /// The first of those that was refused, and who has it.
     refused: Option<(usize, Option<Owner>)>,
     /// When it gave keys back, if it has not asked again since.
     gave_back: Option<Moment>,
-    /// How often it has tried once for several keys and got only some.
+    /// How often it has tried once and got only some, and until when it may do so.
     splits: u32,
-    /// Whether its `wait` is over.
-    gave_up: bool,
+    splits_end: Moment,
 }
 
 impl Call {
-    pub(super) fn new(id: CallId, ask: Ask, now: Moment) -> Self {
-        let count = ask.keys.len();
-        let taking = Taking {
-            gave_up: !ask.terms.queue,
-            ask,
-            began: now,
-            tokens: smallvec![0; count],
-            window: 0..count,
+    pub(super) fn start(id: CallId, ask: Ask, admission: Admission, lines: &mut Lines) -> Self {
+        let (keys, now) = (0..ask.keys.len(), lines.claims.now());
+        let mut call = Self {
+            id,
+            slots: smallvec![Slot::Empty; keys.len()],
             undecided: 0,
-            refused: None,
-            gave_back: None,
-            splits: 0,
+            removals: 0,
+            wait_ends: if ask.terms.queue { now + ask.wait } else { Moment(0) },
+            state: State::Taking { nested: ask.nested, window: None },
         };
-        let state = State::Taking(Box::new(taking));
-        Self { id, slots: smallvec![Slot::Empty; count], removals: 0, state }
-    }
-
-    pub(super) fn start(&mut self, admission: Admission, lines: &mut Lines) {
-        self.check_admission(admission, lines);
-        self.ask(Duration::ZERO, lines);
+        call.check_admission(admission, lines);
+        if call.is_active() {
+            call.ask(&ask, keys.clone(), Duration::ZERO, lines);
+        }
+        if let (State::Taking { window, .. }, 2..) = (&mut call.state, keys.len()) {
+            let splits_end = now + lines.claims.cx.settings.timeout;
+            let (refused, gave_back) = (None, None);
+            *window =
+                Some(Box::new(Window { ask, keys, refused, gave_back, splits: 0, splits_end }));
+        }
+        call
     }
 
     pub(super) fn check_admission(&mut self, only: Admission, lines: &mut Lines) {
-        let State::Taking(taking) = &self.state else { return };
-        if only == Admission::Nobody || only == Admission::Nested && !taking.ask.nested {
+        let State::Taking { nested, .. } = self.state else { return };
+        if only == Admission::Nobody || only == Admission::Nested && !nested {
             let index = self.waiting().next().map_or(0, |(index, _)| index);
             self.refuse(index, Refusal::ShuttingDown, lines);
         }
     }
 
     pub(super) fn give_up(&mut self, lines: &mut Lines) {
-        let State::Taking(taking) = &mut self.state else { return };
-        taking.gave_up = true;
+        self.wait_ends = Moment(0);
         let obstructed = self.waiting().find_map(|(index, at)| Some((index, lines.obstacle(at)?)));
         if let Some((index, obstacle)) = obstructed {
             self.refuse(index, obstacle.refusal, lines);
@@ -133,83 +136,88 @@ impl Call {
             return None;
         }
         match (change, &mut self.state) {
-            (Change::Granted { claim, token }, State::Taking(taking)) => {
-                (self.slots[index], taking.tokens[index]) = (Slot::Held(place, claim), token);
-                taking.undecided -= 1;
-                None
+            (Change::Granted { claim, token }, _) => {
+                self.slots[index] = Slot::Held(place, claim, token);
+                self.undecided -= 1;
             }
-            (Change::Taken(holder), State::Taking(taking)) => {
-                if taking.refused.as_ref().is_none_or(|(first, _)| index < *first) {
-                    taking.refused = Some((index, holder));
+            (Change::Taken(holder), State::Taking { window: Some(window), .. }) => {
+                if window.refused.as_ref().is_none_or(|(first, _)| index < *first) {
+                    window.refused = Some((index, holder));
                 }
-                taking.undecided -= 1;
+                self.undecided -= 1;
                 self.vacate(index, lines);
-                None
             }
-            (Change::Obstructed(Obstacle { refusal, lasts }), State::Taking(taking)) => {
-                let is_hopeless = taking.gave_up || taking.began + taking.ask.wait <= lasts;
-                if !is_hopeless {
+            (Change::Taken(holder), _) => self.refuse(index, Refusal::Busy(holder), lines),
+            (Change::Obstructed(obstacle), State::Taking { .. }) => {
+                if obstacle.lasts < self.wait_ends {
                     return Some(News::Stalled);
                 }
-                self.refuse(index, refusal, lines);
-                None
+                self.refuse(index, obstacle.refusal, lines);
             }
+            (Change::Obstructed(_), _) => {}
             (Change::Lost(key, loss), state) => {
                 // A call that has yet to get all its keys must start over.
-                if let State::Taking(_) = state {
+                if let State::Taking { .. } = state {
                     self.leave(lines);
                 }
-                Some(News::Lost(Some(key), loss))
+                return Some(News::Lost(Some(key), loss));
             }
-            (Change::Renewal(key, renewal), _) => Some(News::Renewal(key, renewal)),
-            _ => None,
+            (Change::Renewal(key, renewal), _) => return Some(News::Renewal(key, renewal)),
         }
+        None
     }
 
     /// Takes the next step, if what it was waiting for has happened.
     pub(super) fn advance(&mut self, lines: &mut Lines) -> Option<News> {
-        let (count, now) = (self.slots.len(), lines.claims.now());
-        let taking = match &mut self.state {
+        if let (State::Taking { window, .. }, 0) = (&mut self.state, self.undecided)
+            && let Some(taken) = window.take()
+            && let Some(moved) = self.move_window(taken, lines)
+            && let State::Taking { window, .. } = &mut self.state
+        {
+            *window = Some(moved);
+        }
+        match &mut self.state {
             State::Leaving(refusal) if self.removals == 0 => {
-                return Some(refusal.take().map_or(News::Left, News::Refused));
+                Some(refusal.take().map_or(News::Left, News::Refused))
             }
-            State::Taking(taking) if taking.undecided == 0 => taking,
-            _ => return None,
-        };
-        let (waits, window) = (taking.ask.terms.queue, taking.window.clone());
-        if let Some((index, holder)) = taking.refused.take() {
-            let may_retry = match waits {
-                true => !taking.gave_up,
-                false => window.len() > 1 && now < taking.began + lines.claims.cx.settings.timeout,
-            };
-            if may_retry {
-                (taking.window, taking.gave_back) = (index..index + 1, Some(now));
-                self.give_back(if waits { index } else { 0 }, lines);
-            } else {
+            State::Taking { window: None, .. } if self.undecided == 0 => {
+                let mut tokens = SmallVec::new();
+                self.held().for_each(|(_, token)| tokens.push(token));
+                self.state = State::Holding;
+                Some(News::Granted { tokens, until: self.lease_end(lines) })
+            }
+            _ => None,
+        }
+    }
+
+    /// Goes on from a window whose keys are all decided. `None` once it has every key, or gives up.
+    fn move_window(&mut self, mut window: Box<Window>, lines: &mut Lines) -> Option<Box<Window>> {
+        let (count, now, waits) = (self.slots.len(), lines.claims.now(), window.ask.terms.queue);
+        if let Some((index, holder)) = window.refused.take() {
+            let may_split = !waits && window.keys.len() > 1 && now < window.splits_end;
+            if self.wait_ends == Moment(0) && !may_split {
                 self.refuse(index, Refusal::Busy(holder), lines);
-            }
-            self.advance(lines)
-        } else if let Some(gave_back) = taking.gave_back {
-            // Until the store has answered, its own claims may be in its way.
-            if self.removals > 0 {
                 return None;
             }
-            taking.gave_back = None;
-            // Rivals that keep in step would split the keys for ever.
-            let longest = now.since(gave_back) * 4 * taking.splits;
-            taking.splits += u32::from(!waits);
-            self.ask(longest.mul_f64(lines.claims.cx.random.f64()), lines);
-            None
-        } else if window.end == count && (waits || window.start == 0) {
-            let tokens = std::mem::take(&mut taking.tokens);
-            self.state = State::Holding;
-            Some(News::Granted { tokens, until: self.lease_end(lines) })
-        } else {
-            let doubled = window.end..count.min(window.end + 2 * window.len());
-            taking.window = if waits { doubled } else { 0..count };
-            self.ask(Duration::ZERO, lines);
-            None
+            (window.keys, window.gave_back) = (index..index + 1, Some(now));
+            self.give_back(if waits { index } else { 0 }, lines);
         }
+        let (Range { start, end }, mut pause) = (window.keys.clone(), Duration::ZERO);
+        match window.gave_back {
+            // Until the store has answered, its own claims may be in its way.
+            Some(_) if self.removals > 0 => return Some(window),
+            // Rivals that keep in step would split the keys for ever.
+            Some(since) => {
+                pause =
+                    (now.since(since) * 4 * window.splits).mul_f64(lines.claims.cx.random.f64());
+                (window.gave_back, window.splits) = (None, window.splits + u32::from(!waits));
+            }
+            None if end == count && (waits || start == 0) => return None,
+            None if waits => window.keys = end..count.min(end + 2 * (end - start)),
+            None => window.keys = 0..count,
+        }
+        self.ask(&window.ask, window.keys.clone(), pause, lines);
+        Some(window)
     }
 
     pub(super) fn is_active(&self) -> bool {
@@ -218,16 +226,20 @@ impl Call {
 
     /// The claim through which it holds the key at `index`.
     pub(super) fn claim(&self, index: usize) -> Option<Serial> {
-        if let Slot::Held(_, claim) = self.slots.get(index)? { Some(*claim) } else { None }
+        if let Slot::Held(_, claim, _) = self.slots.get(index)? { Some(*claim) } else { None }
     }
 
-    pub(super) fn claims(&self) -> impl Iterator<Item = Serial> {
-        (0..self.slots.len()).filter_map(|index| self.claim(index))
+    /// The claim and token of each key that it holds.
+    pub(super) fn held(&self) -> impl Iterator<Item = (Serial, u64)> {
+        self.slots.iter().filter_map(|slot| match *slot {
+            Slot::Held(_, claim, token) => Some((claim, token)),
+            _ => None,
+        })
     }
 
     pub(super) fn lease_end(&self, lines: &mut Lines) -> Moment {
         let ends =
-            self.claims().map(|it| lines.claims.change(it, Claim::verify).unwrap_or_default());
+            self.held().map(|it| lines.claims.change(it.0, Claim::verify).unwrap_or_default());
         ends.fold(Moment::NEVER, Ord::min)
     }
 
@@ -235,17 +247,15 @@ impl Call {
         self.slots.iter().all(|slot| slot.place().is_some_and(|place| lines.seal(place)))
     }
 
-    /// Asks for the keys in its window that it lacks, after `pause`.
-    fn ask(&mut self, pause: Duration, lines: &mut Lines) {
-        let State::Taking(taking) = &mut self.state else { return };
-        let Taking { ask, window, undecided, .. } = &mut **taking;
-        let terms = Terms { queue: ask.terms.queue && window.len() == 1, ..ask.terms };
-        for index in window.clone() {
+    /// Asks for those of `keys` that it lacks, after `pause`.
+    fn ask(&mut self, ask: &Ask, keys: Range<usize>, pause: Duration, lines: &mut Lines) {
+        let terms = Terms { queue: ask.terms.queue && keys.len() == 1, ..ask.terms };
+        for index in keys {
             if let Slot::Empty = self.slots[index] {
                 let (key, is_open) = (&ask.keys[index], terms.queue && ask.hand_off);
                 let place = lines.join(self.id, index, key, terms, is_open, pause);
                 self.slots[index] = Slot::Waiting(place);
-                *undecided += 1;
+                self.undecided += 1;
             }
         }
     }
@@ -267,7 +277,7 @@ impl Call {
     fn vacate(&mut self, index: usize, lines: &mut Lines) {
         let claim = self.claim(index);
         if let Some(place) = std::mem::replace(&mut self.slots[index], Slot::Empty).place() {
-            self.removals += usize::from(lines.leave(self.id, place, claim));
+            self.removals += u32::from(lines.leave(self.id, place, claim));
         }
     }
 
@@ -283,7 +293,7 @@ impl Slot {
     fn place(self) -> Option<Place> {
         match self {
             Self::Empty => None,
-            Self::Waiting(place) | Self::Held(place, _) => Some(place),
+            Self::Waiting(place) | Self::Held(place, ..) => Some(place),
         }
     }
 }

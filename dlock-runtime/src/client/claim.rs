@@ -140,8 +140,8 @@ pub(super) struct Claim {
     lease: Lease,
     /// The ticket with which it was seen among the holders. That can precede its append's answer.
     admitted: Option<Ticket>,
-    /// Until when its removal is to leave it in place, for a `min_hold`.
-    keep: Option<Moment>,
+    /// Until when its removal is to leave it in place, for a `min_hold`. Otherwise `Moment(0)`.
+    pub(super) keep: Moment,
     /// Whether it was first in its queue from the start.
     is_alone: bool,
     /// Whether its holder's commit may remove it.
@@ -179,7 +179,7 @@ impl Claim {
             state: State::Appending { answer_by: cx.now + pause + cx.settings.timeout },
             lease: Lease::default(),
             admitted: None,
-            keep: None,
+            keep: Moment(0),
             is_alone: false,
             is_sealed: false,
             progress: Progress::Answered,
@@ -196,7 +196,7 @@ impl Claim {
         let class = match self.state {
             State::Lost | State::Gone => return,
             State::Held => Class::Renewal,
-            State::Removing { .. } if self.is_alone && self.keep.is_none() => Class::LoneRemoval,
+            State::Removing { .. } if self.is_alone && self.keep == Moment(0) => Class::LoneRemoval,
             _ => Class::Ordinary,
         };
         let is_overdue = matches!(retry, Retry::Unanswered(_) | Retry::Unsent(_));
@@ -232,10 +232,9 @@ impl Claim {
             }
             State::Waiting => Action::Wait { ticket, lease },
             State::Held => Action::Renew { ticket },
-            State::Removing { .. } | State::Confirming { .. } => {
-                let keep = self.keep.map(|until| until.since(cx.now));
-                Action::Remove { keep: keep.filter(|keep| keep.as_millis() > 0) }
-            }
+            State::Removing { .. } | State::Confirming { .. } => Action::Remove {
+                keep: Some(self.keep.since(cx.now)).filter(|it| it.as_millis() > 0),
+            },
         };
         self.progress = Progress::Sent;
         let appends = matches!(action, Action::Append { .. });
@@ -402,10 +401,6 @@ impl Claim {
         if self.state == State::Held { self.lease.end() } else { Moment(0) }
     }
 
-    pub(super) fn keep(&mut self, until: Moment) {
-        self.keep = self.keep.max(Some(until));
-    }
-
     /// Notes that a request may reach the store after all that follow it.
     pub(super) fn doubt(&mut self, now: Moment) {
         self.may_return = true;
@@ -414,7 +409,7 @@ impl Claim {
 
     /// Lets its holder's commit remove it, if a removal is all that its release would be.
     pub(super) fn seal(&mut self) -> bool {
-        self.is_sealed = self.state == State::Held && self.keep.is_none() && !self.may_return;
+        self.is_sealed = self.state == State::Held && self.keep == Moment(0) && !self.may_return;
         self.is_sealed
     }
 
@@ -438,7 +433,7 @@ impl Claim {
 
     /// Whether another call may take it over.
     pub(super) fn may_pass(&self, now: Moment) -> bool {
-        self.keep.is_none() && self.state == State::Held && now < self.lease.end()
+        self.keep == Moment(0) && self.state == State::Held && now < self.lease.end()
     }
 
     /// Whether it has been given back, and may still be in others' way.
@@ -452,8 +447,8 @@ impl Claim {
     }
 
     /// Until when the store could still be told of its `min_hold`.
-    pub(super) fn last_chance_to_keep(&self) -> Option<Moment> {
-        Some(self.keep?.min(self.lease.expiry))
+    pub(super) fn last_chance_to_keep(&self) -> Moment {
+        self.keep.min(self.lease.expiry)
     }
 
     pub(super) fn is_gone(&self) -> bool {
@@ -474,8 +469,7 @@ impl Claim {
         let Some(slack) = cx.settings.expiry_slack.filter(|_| self.failures > 0) else {
             return false;
         };
-        let expiry = self.last_extension.map(|sent| sent + self.terms.ttl + slack);
-        Some(cx.now) >= expiry.max(self.keep)
+        cx.now >= self.keep.max(self.last_extension.unwrap_or_default() + self.terms.ttl + slack)
     }
 
     fn repeat_after(&self) -> Duration {
@@ -563,7 +557,7 @@ impl Claim {
             (Action::Append { .. }, Answer::Refused(_)) if !self.may_return => self.forget(cx),
             (Action::Append { .. }, _) => self.send(Retry::No, cx),
             // One more removal, a while later, catches a request that was merely slow.
-            (Action::Remove { .. }, Answer::Gone) if self.may_return && self.keep.is_none() => {
+            (Action::Remove { .. }, Answer::Gone) if self.may_return && self.keep == Moment(0) => {
                 self.stop_awaiting(cx);
                 (self.may_return, self.failures, self.next) = (false, 0, cx.now + REPEAT);
                 self.state = State::Confirming { after: self.next };

@@ -13,7 +13,7 @@ use slab::Slab;
 use super::{
     Map,
     claim::{Claim, Due, Notice, Retry, Serial, Terms},
-    shrink, take_out,
+    pop, shrink, take_out,
 };
 use crate::{
     error::Loss,
@@ -94,7 +94,7 @@ impl Claims {
     /// The next claim that has a request to send.
     #[inline]
     pub(crate) fn next_due(&mut self) -> Option<Due> {
-        self.cx.due.pop_front()
+        pop(&mut self.cx.due)
     }
 
     /// The request of a claim that was due, unless it has gone or been sent since.
@@ -183,7 +183,7 @@ impl Claims {
 
     /// For how long the store could still be told of a `min_hold` that it has yet to hear of.
     pub(crate) fn time_to_keep(&self) -> Duration {
-        let chances = self.pending_releases().filter_map(|(_, claim)| claim.last_chance_to_keep());
+        let chances = self.pending_releases().map(|(_, claim)| claim.last_chance_to_keep());
         chances.max().map_or(Duration::ZERO, |last| last.since(self.cx.now))
     }
 }

@@ -4,7 +4,7 @@
 //! line per key, and pass its claim on for a short turn without asking the store. Then the claim
 //! goes back and the line joins the store's queue afresh, so other processes get their turn.
 
-use std::{collections::VecDeque, ptr, time::Duration};
+use std::{collections::VecDeque, hash::BuildHasher, num::NonZeroU64, ptr, time::Duration};
 
 use foldhash::fast::FixedState;
 use slab::Slab;
@@ -12,7 +12,7 @@ use slab::Slab;
 use super::{
     CallId, Claims, Map, Refusal, SPARE, Serial, Settings, Terms,
     claim::{Claim, Fate, Renewal},
-    shrink, take_out,
+    pop, shrink, take_out,
 };
 use crate::{
     error::Loss,
@@ -65,8 +65,8 @@ pub(super) struct Obstacle {
 pub(super) struct Lines {
     pub(super) claims: Claims,
     lines: Slab<Line>,
-    /// The lines that later calls may join.
-    open: Map<Name, usize>,
+    /// The lines that later calls may join, by the hash of their [`name`].
+    open: Map<NonZeroU64, usize>,
     last_number: u64,
     /// Empty lists for new lines, which spare each call an allocation.
     spares: Vec<VecDeque<Member>>,
@@ -74,10 +74,8 @@ pub(super) struct Lines {
 }
 
 /// Calls share a line only with others of their function, so that a claim's owner names its holder.
-type Name = (Key, Duration, usize);
-
-fn name(key: &Key, terms: Terms) -> Name {
-    (key.clone(), terms.ttl, ptr::from_ref(terms.owner).addr())
+fn name(key: &Key, terms: Terms) -> (&Key, Duration, usize) {
+    (key, terms.ttl, ptr::from_ref(terms.owner).addr())
 }
 
 #[derive(Default)]
@@ -87,7 +85,8 @@ struct Line {
     /// In order of their numbers.
     waiting: VecDeque<Member>,
     obstacle: Option<Box<Obstacle>>,
-    is_open: bool,
+    /// Its entry among the open lines, if it has one.
+    entry: Option<NonZeroU64>,
     /// The end of the claim's turn, and how often it has been passed on.
     turn_ends: Moment,
     passes: u16,
@@ -126,11 +125,23 @@ impl Lines {
         pause: Duration,
     ) -> Place {
         let new = self.lines.vacant_key();
-        let line = if is_open { *self.open.entry(name(key, terms)).or_insert(new) } else { new };
+        let hash = is_open.then(|| NonZeroU64::MIN | self.open.hasher().hash_one(name(key, terms)));
+        let found = hash.map_or(new, |hash| *self.open.entry(hash).or_insert(new));
+        let claim = self.lines.get(found).and_then(|line| self.claims.get(line.claim));
+        let line = if claim.is_some_and(|it| name(&it.key, it.terms) == name(key, terms)) {
+            found
+        } else {
+            new
+        };
         if line == new {
             let claim = self.claims.add(key.clone(), terms, line, pause);
             let waiting = self.spares.pop().unwrap_or_default();
-            self.lines.insert(Line { claim, waiting, is_open, ..Line::default() });
+            self.lines.insert(Line {
+                claim,
+                waiting,
+                entry: hash.filter(|_| found == new),
+                ..Line::default()
+            });
         }
         self.last_number += 1;
         let (number, place) = (self.last_number, Place { line, number: self.last_number });
@@ -198,7 +209,7 @@ impl Lines {
     #[inline]
     pub(super) fn next_update(&mut self) -> Option<(CallId, Update)> {
         while self.updates.is_empty() {
-            let (line, claim, fate) = self.claims.cx.notices.pop_front()?;
+            let (line, claim, fate) = pop(&mut self.claims.cx.notices)?;
             if let Fate::Removed(call) = fate {
                 return Some((call, Update::Removed));
             }
@@ -207,7 +218,7 @@ impl Lines {
                 self.follow(line, fate);
             }
         }
-        self.updates.pop_front()
+        pop(&mut self.updates)
     }
 
     /// Acts on what has become of a line's claim.
@@ -313,11 +324,8 @@ impl Lines {
     }
 
     fn close(&mut self, id: usize) {
-        let line = &mut self.lines[id];
-        if std::mem::take(&mut line.is_open)
-            && let Some(claim) = self.claims.get(line.claim)
-        {
-            self.open.remove(&name(&claim.key, claim.terms));
+        if let Some(entry) = self.lines[id].entry.take() {
+            self.open.remove(&entry);
             shrink(&mut self.open);
         }
     }

@@ -23,6 +23,7 @@ mod simulation;
 use std::{
     collections::{BTreeSet, HashMap, VecDeque},
     hash::Hash,
+    num::NonZeroU64,
     time::Duration,
 };
 
@@ -42,10 +43,15 @@ use crate::{
 };
 
 /// Names a call. Its `index` is used again once it is over, and its `number` never.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct CallId {
-    number: u64,
+    number: NonZeroU64,
     pub(crate) index: usize,
+}
+
+impl CallId {
+    /// Names no call.
+    pub(crate) const NONE: Self = Self { number: NonZeroU64::MAX, index: 0 };
 }
 
 /// A map whose order follows from the client's seed.
@@ -87,7 +93,7 @@ pub(crate) enum Admission {
 /// The calls of one backend in one process.
 pub(crate) struct Client {
     calls: Slab<Call>,
-    last_number: u64,
+    last_number: NonZeroU64,
     /// How many of them have neither left nor been refused.
     active: usize,
     admission: Admission,
@@ -99,7 +105,7 @@ impl Client {
     pub(crate) fn new(settings: Settings, now: Moment) -> Self {
         Self {
             calls: Slab::new(),
-            last_number: 0,
+            last_number: NonZeroU64::MIN,
             active: 0,
             admission: Admission::All,
             lines: Lines::new(settings, now),
@@ -114,11 +120,12 @@ impl Client {
 
     /// Starts a call. Unless it is refused, it must [`leave`](Self::leave).
     pub(crate) fn ask(&mut self, ask: Ask) -> CallId {
-        (self.last_number, self.active) = (self.last_number + 1, self.active + 1);
+        self.last_number = self.last_number.saturating_add(1);
         let id = CallId { number: self.last_number, index: self.calls.vacant_key() };
-        self.calls.insert(Call::new(id, ask, self.lines.claims.now()));
-        let admission = self.admission;
-        self.change(id, |call, lines| call.start(admission, lines));
+        let call = Call::start(id, ask, self.admission, &mut self.lines);
+        self.active += usize::from(call.is_active());
+        self.calls.insert(call);
+        self.change(id, |_, _| ());
         id
     }
 
@@ -135,7 +142,7 @@ impl Client {
     /// Stops renewing a call's claims. They stay until it leaves or they expire.
     pub(crate) fn forfeit(&mut self, id: CallId, loss: Loss) {
         if let Some(call) = find(&self.calls, id).filter(|call| call.is_active()) {
-            for serial in call.claims() {
+            for (serial, _) in call.held() {
                 self.lines.claims.change(serial, |claim, cx| claim.lose(loss, cx));
             }
             self.news.push_back((id, News::Lost(None, loss)));
@@ -151,7 +158,7 @@ impl Client {
     /// Has the store keep a call's key at `index` taken until `until`, even once the call has left.
     pub(crate) fn keep(&mut self, id: CallId, index: usize, until: Moment) {
         if let Some(serial) = find(&self.calls, id).and_then(|call| call.claim(index)) {
-            self.claims().change(serial, |claim, _| claim.keep(until));
+            self.claims().change(serial, |claim, _| claim.keep = claim.keep.max(until));
         }
     }
 
@@ -182,7 +189,7 @@ impl Client {
                 return Some((id, news));
             }
         }
-        self.news.pop_front()
+        pop(&mut self.news)
     }
 
     /// Changes a call, takes it as far as it can go, and drops it if it is over.
@@ -196,10 +203,11 @@ impl Client {
         let result = change(call, &mut self.lines);
         let news = call.advance(&mut self.lines);
         self.active -= usize::from(was_active && !call.is_active());
-        if let Some(News::Refused(_) | News::Left) = news {
+        let Some(news) = news else { return Some(result) };
+        if let News::Refused(_) | News::Left = news {
             take_out(&mut self.calls, id.index);
         }
-        self.news.extend(news.map(|news| (id, news)));
+        self.news.push_back((id, news));
         Some(result)
     }
 }
@@ -214,7 +222,7 @@ impl Client {
 
     /// Notes that the sealed claims of a call have been removed.
     pub(crate) fn removed(&mut self, id: CallId) {
-        for serial in find(&self.calls, id).into_iter().flat_map(Call::claims) {
+        for (serial, _) in find(&self.calls, id).into_iter().flat_map(Call::held) {
             self.lines.claims.change(serial, claim::Claim::forget);
         }
     }
@@ -233,6 +241,18 @@ fn take_out<T>(slab: &mut Slab<T>, index: usize) {
     if slab.is_empty() && slab.capacity() > SPARE {
         slab.shrink_to_fit();
     }
+}
+
+/// The first of `queue`. Once empty, a long one goes back to the start of its buffer, which is
+/// likely to be in this core's cache.
+#[inline]
+fn pop<T>(queue: &mut VecDeque<T>) -> Option<T> {
+    let first = queue.pop_front()?;
+    if queue.is_empty() && queue.capacity() > 16 {
+        queue.clear();
+        queue.shrink_to(SPARE);
+    }
+    Some(first)
 }
 
 /// Frees what a burst of calls has left allocated.

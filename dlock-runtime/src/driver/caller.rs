@@ -9,7 +9,6 @@ use std::{
     time::Duration,
 };
 
-use futures_util::task::AtomicWaker;
 use parking_lot::Mutex;
 use smallvec::SmallVec;
 
@@ -30,8 +29,6 @@ pub(crate) struct Caller {
     pub(crate) deadline: Deadline,
     pub(super) site: &'static Site,
     ttl: Duration,
-    /// Cloning or dropping a waker runs the program's code, so it is under no mutex.
-    waker: AtomicWaker,
     /// Taken after the driver's mutex, never before.
     progress: Mutex<Progress>,
 }
@@ -52,6 +49,8 @@ pub(crate) enum Stage {
 
 struct Progress {
     stage: Stage,
+    /// Cloning or dropping it runs the program's code, so that is done under no mutex.
+    waker: Option<Waker>,
     /// When the caller was woken, if it has not been polled since.
     prompted: Moment,
     /// When its hold is long enough to warn of. Set at its grant, unless it is never.
@@ -61,38 +60,43 @@ struct Progress {
 impl Caller {
     pub(super) fn new(site: &'static Site, ttl: Duration, is_leader: bool) -> Self {
         let long_hold = if is_leader { Moment::NEVER } else { Moment(0) };
-        let progress = Progress { stage: Stage::Asking, prompted: Moment::NEVER, long_hold }.into();
-        let (id, deadline, waker) = Default::default();
-        Self { id, deadline, site, ttl, waker, progress }
+        let progress =
+            Progress { stage: Stage::Asking, waker: None, prompted: Moment::NEVER, long_hold };
+        Self {
+            id: CallId::NONE,
+            deadline: Deadline::default(),
+            site,
+            ttl,
+            progress: progress.into(),
+        }
     }
 
     /// How far it has come. The task is woken when that changes, or its lease ends. A grant or a
     /// refusal is given once, and a call that is given its grant is running.
     pub(crate) fn poll(&self, cx: &mut Context<'_>) -> Stage {
-        match self.look() {
-            Stage::Asking | Stage::Stalled | Stage::Running => self.waker.register(cx.waker()),
-            outcome => return outcome,
-        }
-        self.look()
-    }
-
-    fn look(&self) -> Stage {
+        let mut waker = Some(cx.waker().clone());
         let mut progress = self.progress.lock();
         progress.prompted = Moment::NEVER;
-        match progress.stage {
+        let stage = match progress.stage {
             Stage::Asking => Stage::Asking,
             Stage::Stalled => Stage::Stalled,
-            Stage::Granted(_) | Stage::Running => mem::replace(&mut progress.stage, Stage::Running),
-            Stage::Refused(_) | Stage::Left => mem::replace(&mut progress.stage, Stage::Left),
-        }
+            Stage::Running => Stage::Running,
+            Stage::Granted(_) => return mem::replace(&mut progress.stage, Stage::Running),
+            Stage::Refused(_) | Stage::Left => {
+                return mem::replace(&mut progress.stage, Stage::Left);
+            }
+        };
+        mem::swap(&mut progress.waker, &mut waker);
+        stage
     }
 
     /// Notes that the caller waits for something else before its body. It must [`poll`](Self::poll)
     /// again before that runs.
     pub(crate) fn postpone(&self, cx: &mut Context<'_>) {
-        self.waker.register(cx.waker());
-        if let stage @ Stage::Running = &mut self.progress.lock().stage {
-            *stage = Stage::Granted(SmallVec::new());
+        let (mut waker, mut progress) = (Some(cx.waker().clone()), self.progress.lock());
+        mem::swap(&mut progress.waker, &mut waker);
+        if let Stage::Running = progress.stage {
+            progress.stage = Stage::Granted(SmallVec::new());
         }
     }
 
@@ -142,7 +146,7 @@ impl Caller {
             }
             News::Renewal(..) => {}
         }
-        self.waker.take()
+        progress.waker.take()
     }
 
     /// A caller that has keys and no body yet is woken at each renewal. If it has ignored that for

@@ -12,7 +12,7 @@ use once_cell::race::OnceBox;
 use parking_lot::Mutex;
 use tokio::{
     runtime::Handle,
-    sync::{Notify, futures::Notified},
+    sync::Notify,
     time::{Instant, sleep_until},
 };
 
@@ -30,7 +30,8 @@ pub(crate) struct Deadline {
     safe_until: AtomicU64,
     limits: OnceBox<Started>,
     ending: Mutex<Option<Box<Ending>>>,
-    ended: Notify,
+    /// Signalled when there may be a new ending.
+    pub(crate) ended: OnceBox<Notify>,
 }
 
 /// A call's own time limits, counted from its grant.
@@ -109,11 +110,6 @@ impl Deadline {
         Some(end.saturating_duration_since(Instant::now()))
     }
 
-    /// Completes once there may be a new ending.
-    pub(crate) fn changed(&self) -> Notified<'_> {
-        self.ended.notified()
-    }
-
     pub(super) fn is_past_max_hold(&self, now: Moment) -> bool {
         self.ends().any(|(end, loss)| loss == Loss::MaxHold && now >= end)
     }
@@ -128,7 +124,7 @@ impl Deadline {
 
     pub(super) fn wake_if_ended(&self) {
         if self.safe_until() == Moment(0) && self.ending.lock().is_some() {
-            self.ended.notify_waiters();
+            self.ended.get_or_init(Box::default).notify_waiters();
         }
     }
 

@@ -5,7 +5,6 @@
 
 use std::{
     collections::VecDeque,
-    mem,
     task::{Poll, Waker},
 };
 
@@ -24,9 +23,14 @@ use crate::{
 /// The most workers in a lane, where more start while the others are stuck.
 const MOST_WORKERS: usize = 8;
 
-/// The runtime that sends a request: the caller's, or else dlock's own.
-pub(super) type Route = Option<Handle>;
-pub(super) const BACKGROUND: &Route = &None;
+/// The runtime that sends a request.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Route {
+    /// The one that the event happens on, if there is one.
+    Current,
+    /// dlock's own.
+    Background,
+}
 
 /// A runtime, unless it is dlock's, and a partition of the store.
 pub(super) type LaneId = (Option<runtime::Id>, usize);
@@ -34,19 +38,20 @@ pub(super) type LaneId = (Option<runtime::Id>, usize);
 /// How a lane gets a worker.
 pub(super) enum Summons {
     Wake(Waker),
-    Spawn(LaneId, Route),
+    Spawn(LaneId, Option<Handle>),
 }
 
 pub(super) struct Lanes {
     profile: Profile,
     lanes: HashMap<LaneId, Lane>,
-    summons: SmallVec<[Summons; 2]>,
+    /// The workers to wake or start, once the driver's mutex is free.
+    pub(super) summons: SmallVec<[Summons; 2]>,
     is_closed: bool,
 }
 
 #[derive(Default)]
 struct Lane {
-    route: Route,
+    runtime: Option<Handle>,
     backlog: Backlog,
     workers: usize,
     /// The next to be woken is last, so that a lone caller keeps to one link.
@@ -67,17 +72,22 @@ impl Lanes {
         Self { profile, lanes: HashMap::default(), summons: SmallVec::new(), is_closed: false }
     }
 
-    /// Queues a claim, by the `usual` route unless its request needs another.
-    pub(super) fn push(&mut self, partition: usize, due: &Due, usual: &Route, now: Moment) {
+    /// Queues a claim, on the `usual` runtime unless its request needs another.
+    pub(super) fn push(
+        &mut self,
+        partition: usize,
+        due: &Due,
+        usual: Option<&Handle>,
+        now: Moment,
+    ) {
         let detour = match due.retry {
             // The server may be taking no new connections, so every other try uses a caller's.
-            Retry::Failed(count) if count % 2 == 1 => self.connected_route(partition),
+            Retry::Failed(count) if count % 2 == 1 => self.connected_runtime(partition),
             _ => None,
         };
-        let usual = if due.class == Class::Renewal { BACKGROUND } else { usual };
-        let route = detour.as_ref().unwrap_or(usual);
-        let id = (route.as_ref().map(Handle::id), partition);
-        let new = || Lane { route: route.clone(), last_batch: now, ..Lane::default() };
+        let runtime = detour.as_ref().or(usual.filter(|_| due.class != Class::Renewal));
+        let id = (runtime.map(Handle::id), partition);
+        let new = || Lane { runtime: runtime.cloned(), last_batch: now, ..Lane::default() };
         let lane = self.lanes.entry(id).or_insert_with(new);
         let is_mixed = due.class == Class::LoneRemoval && !self.profile.removals_apart;
         if !matches!(due.retry, Retry::Unsent(_)) {
@@ -137,11 +147,6 @@ impl Lanes {
             .unwrap_or_default()
     }
 
-    /// The workers to wake or start, once the driver's mutex is free.
-    pub(super) fn summons(&mut self) -> SmallVec<[Summons; 2]> {
-        mem::take(&mut self.summons)
-    }
-
     /// Ends a lane's workers. Its claims go to dlock's thread, since its runtime may have stopped.
     pub(super) fn close(&mut self, id @ (_, partition): LaneId) {
         let Some(lane) = self.lanes.remove(&id) else { return };
@@ -169,18 +174,18 @@ impl Lanes {
             None if lane.workers >= room.max(self.profile.links) => return,
             None => {
                 lane.workers += 1;
-                Summons::Spawn(id, lane.route.clone())
+                Summons::Spawn(id, lane.runtime.clone())
             }
         });
         lane.is_summoned = true;
     }
 
     /// One of the callers' runtimes that have an idle link to `partition`.
-    fn connected_route(&self, partition: usize) -> Option<Route> {
+    fn connected_runtime(&self, partition: usize) -> Option<Handle> {
         let lanes = self.lanes.iter().filter(|((runtime, theirs), lane)| {
             runtime.is_some() && *theirs == partition && lane.idle.iter().any(|idle| idle.has_link)
         });
-        fastrand::choice(lanes.collect::<Vec<_>>()).map(|(_, lane)| lane.route.clone())
+        fastrand::choice(lanes.collect::<Vec<_>>()).and_then(|(_, lane)| lane.runtime.clone())
     }
 }
 

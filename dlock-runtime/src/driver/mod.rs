@@ -16,7 +16,10 @@ mod lanes;
 mod worker;
 
 use std::{
+    cell::LazyCell,
+    mem::take,
     sync::{Arc, OnceLock, Weak},
+    task::Waker,
     time::Duration,
 };
 
@@ -28,7 +31,7 @@ use tokio::{
     time::timeout,
 };
 
-use self::lanes::{BACKGROUND, Lanes, Route};
+use self::lanes::{Lanes, Route};
 pub(crate) use self::{
     caller::{Caller, Stage},
     deadline::{Deadline, Ending, Limits},
@@ -133,24 +136,24 @@ impl Driver {
     ) -> Arc<Caller> {
         let mut caller = Arc::new(Caller::new(site, ask.terms.ttl, is_leader));
         let id = &mut Arc::get_mut(&mut caller).expect("it is new").id;
-        let (route, mut state) = (self.callers_route(), self.lock(now));
+        let mut state = self.lock(now);
         *id = state.client.ask(ask);
         let (index, len) = (id.index, state.callers.len());
         state.callers.resize(len.max(index + 1), None);
         state.callers[index] = Some(Arc::clone(&caller));
-        self.follow_up(state, &route);
+        self.follow_up(state, Route::Current);
         caller
     }
 
     /// Changes the client. Any requests that follow go from dlock's thread.
     pub(crate) fn with<R>(self: &Arc<Self>, event: impl FnOnce(&mut Client) -> R) -> R {
-        self.step(BACKGROUND, |state| event(&mut state.client))
+        self.step(Route::Background, |state| event(&mut state.client))
     }
 
     /// As [`with`](Self::with), but requests go from the caller's runtime, which it must keep going
     /// until it has the answer.
     pub(crate) fn awaiting(self: &Arc<Self>, event: impl FnOnce(&mut Client)) {
-        self.step(&self.callers_route(), |state| event(&mut state.client));
+        self.step(Route::Current, |state| event(&mut state.client));
     }
 
     /// During a shutdown: if any call has yet to leave or be refused, completes once that may have
@@ -179,13 +182,8 @@ impl Driver {
         Handle::try_current().unwrap_or_else(|_| self.background.clone())
     }
 
-    fn callers_route(&self) -> Route {
-        let is_callers = self.profile.placement == Placement::Caller;
-        is_callers.then(Handle::try_current).and_then(Result::ok)
-    }
-
     /// Applies `event`, and carries out what follows from it. New requests go by `route`.
-    fn step<R>(self: &Arc<Self>, route: &Route, event: impl FnOnce(&mut State) -> R) -> R {
+    fn step<R>(self: &Arc<Self>, route: Route, event: impl FnOnce(&mut State) -> R) -> R {
         let mut state = self.lock(Moment::now());
         let result = event(&mut state);
         self.follow_up(state, route);
@@ -199,11 +197,10 @@ impl Driver {
     }
 
     /// Carries out what follows from an event.
-    fn follow_up(self: &Arc<Self>, mut guard: MutexGuard<'_, State>, route: &Route) {
+    fn follow_up(self: &Arc<Self>, mut guard: MutexGuard<'_, State>, route: Route) {
         let state = &mut *guard;
         let now = state.client.claims().now();
-        let (mut wakers, mut ended) = (SmallVec::<[_; 4]>::new(), SmallVec::<[_; 2]>::new());
-        let mut renewals = Vec::new();
+        let (mut told, mut renewals) = (SmallVec::<[_; 4]>::new(), Vec::new());
         while let Some((id, news)) = state.client.next_news() {
             let place = &mut state.callers[id.index];
             let Some(caller) = place else { continue };
@@ -212,17 +209,18 @@ impl Driver {
                 renewals.extend(cfg!(feature = "metrics").then_some((caller.site, measure)));
                 continue;
             }
-            let (is_last, is_loss) =
-                (matches!(news, News::Refused(_) | News::Left), matches!(news, News::Lost(..)));
-            if let Some(waker) = caller.tell(news, &mut state.client, &self.name) {
-                wakers.push(waker);
-            }
-            if is_last || is_loss {
-                ended.push(if is_last { place.take() } else { place.clone() });
+            let is_last = matches!(news, News::Refused(_) | News::Left);
+            let lost = matches!(news, News::Lost(..)).then(|| Arc::clone(caller));
+            let waker = caller.tell(news, &mut state.client, &self.name);
+            let ended = if is_last { place.take() } else { lost };
+            if waker.is_some() || ended.is_some() {
+                told.push((waker, ended));
             }
         }
+        let is_current = route == Route::Current && self.profile.placement == Placement::Caller;
+        let runtime = LazyCell::new(|| is_current.then(Handle::try_current)?.ok());
         while let Some(due) = state.client.claims().next_due() {
-            state.lanes.push(self.store.partition(&due.key), &due, route, now);
+            state.lanes.push(self.store.partition(&due.key), &due, runtime.as_ref(), now);
         }
         let alarm = state.client.claims().alarm();
         if alarm < state.alarm {
@@ -230,14 +228,18 @@ impl Driver {
             self.alarm.notify_one();
         }
         let has_stopped = state.client.has_stopped();
-        let (inline, summons) =
-            (state.lanes.inline_batch(&mut state.client), state.lanes.summons());
+        let inline = state.lanes.inline_batch(&mut state.client);
+        let summons = (!state.lanes.summons.is_empty()).then(|| take(&mut state.lanes.summons));
         drop(guard);
 
         // What follows runs the program's code, which may block, panic or call dlock.
-        ended.into_iter().flatten().for_each(|it| shielded(move || it.deadline.wake_if_ended()));
-        wakers.into_iter().for_each(|waker| shielded(|| waker.wake()));
-        summons.into_iter().for_each(|summons| worker::summon(self, summons));
+        for (waker, ended) in &mut told {
+            shielded(|| ended.take().iter().for_each(|it| it.deadline.wake_if_ended()));
+            shielded(|| waker.take().into_iter().for_each(Waker::wake));
+        }
+        if let Some(summons) = summons {
+            summons.into_iter().for_each(|summons| worker::summon(self, summons));
+        }
         if has_stopped {
             shielded(|| self.stopped.notify_waiters());
         }
@@ -252,7 +254,7 @@ impl Driver {
 
     /// The driver's task on dlock's thread, which gives the client its ticks.
     async fn keep_time(self: Arc<Self>) {
-        while let Some(alarm) = self.step(BACKGROUND, State::tick) {
+        while let Some(alarm) = self.step(Route::Background, State::tick) {
             let pause = alarm.since(Moment::now());
             if pause.is_zero() {
                 tokio::task::yield_now().await;

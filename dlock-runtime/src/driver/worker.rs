@@ -8,7 +8,7 @@ use tracing::Level;
 
 use super::{
     Driver,
-    lanes::{BACKGROUND, LaneId, Route, Summons},
+    lanes::{LaneId, Route, Summons},
 };
 use crate::{
     background::{log, process},
@@ -18,7 +18,6 @@ use crate::{
 struct Worker {
     driver: Arc<Driver>,
     lane: LaneId,
-    route: Route,
     /// `None` until a batch has got through, and after one has failed.
     link: Option<Box<dyn Link>>,
     /// The batch in flight, and when it was built.
@@ -30,10 +29,10 @@ struct Worker {
 pub(super) fn summon(driver: &Arc<Driver>, summons: Summons) {
     match summons {
         Summons::Wake(waker) => waker.wake(),
-        Summons::Spawn(lane, route) => {
-            let runtime = route.as_ref().unwrap_or(driver.background).clone();
+        Summons::Spawn(lane, runtime) => {
+            let runtime = runtime.as_ref().unwrap_or(driver.background);
             let (driver, batch) = (Arc::clone(driver), Default::default());
-            runtime.spawn(Worker { driver, lane, route, link: None, batch, is_done: false }.run());
+            runtime.spawn(Worker { driver, lane, link: None, batch, is_done: false }.run());
         }
     }
 }
@@ -50,7 +49,7 @@ impl Worker {
             // reached. The limit doubles twice and starts over, so a dead link is given up soon.
             limit = if outcome.is_err() && limit < usual * 4 { limit * 2 } else { usual };
             let (batch, sent) = std::mem::take(&mut self.batch);
-            self.driver.step(&self.route, |state| {
+            self.driver.step(self.route(), |state| {
                 answered(&self.driver, state, &batch, outcome.and_then(|it| it), sent);
                 if batch.len() == 1 {
                     state.lanes.expect_worker(self.lane);
@@ -64,11 +63,17 @@ impl Worker {
         self.is_done = true;
     }
 
+    /// What follows from a batch goes by the same runtime.
+    fn route(&self) -> Route {
+        if self.lane.0.is_some() { Route::Current } else { Route::Background }
+    }
+
     async fn next_batch(&mut self) -> Option<(Vec<Request>, Moment)> {
-        let (Self { driver, lane, route, .. }, has_link) = (&*self, self.link.is_some());
+        let (driver, lane, route, has_link) =
+            (&self.driver, self.lane, self.route(), self.link.is_some());
         poll_fn(|cx| {
             driver.step(route, |super::State { lanes, client, .. }| {
-                let batch = lanes.next_batch(*lane, client, cx.waker(), has_link);
+                let batch = lanes.next_batch(lane, client, cx.waker(), has_link);
                 batch.map(|batch| Some((batch?, client.claims().now())))
             })
         })
@@ -98,7 +103,7 @@ impl Drop for Worker {
             return;
         }
         let stopped = StoreError::unavailable("the runtime that sent the request has stopped");
-        self.driver.step(BACKGROUND, |state| {
+        self.driver.step(Route::Background, |state| {
             state.lanes.close(self.lane);
             if let (batch @ [_, ..], sent) = (&self.batch.0[..], self.batch.1) {
                 answered(&self.driver, state, batch, Err(stopped), sent);
@@ -110,7 +115,7 @@ impl Drop for Worker {
 pub(super) fn apply_inline(driver: &Arc<Driver>, batch: &[Request], sent: Moment) {
     let outcome = apply(&mut *driver.store.link(), batch).now_or_never();
     let outcome = outcome.unwrap_or_else(|| Err(StoreError::permanent("an inline store waited")));
-    driver.step(BACKGROUND, |state| answered(driver, state, batch, outcome, sent));
+    driver.step(Route::Background, |state| answered(driver, state, batch, outcome, sent));
 }
 
 async fn apply(link: &mut dyn Link, batch: &[Request]) -> Result<Vec<Answer>, StoreError> {

@@ -1,5 +1,6 @@
 //! Keeps apart the calls that are nested in one body on one key.
 
+use once_cell::race::OnceBox;
 use tokio::sync::{Semaphore, SemaphorePermit};
 
 /// How much of a gate a call takes.
@@ -10,28 +11,28 @@ pub(crate) enum Share {
     Whole = 1 << 28,
 }
 
-/// A read/write lock that admits in order of arrival, and that any thread may leave.
-pub(crate) struct Gate(Semaphore);
-
-impl Default for Gate {
-    fn default() -> Self {
-        Self(Semaphore::const_new(Share::Whole as usize))
-    }
-}
+/// A read/write lock that admits in order of arrival, and that any thread may leave. It takes no
+/// room until it is used, which most never are.
+#[derive(Default)]
+pub(crate) struct Gate(OnceBox<Semaphore>);
 
 impl Gate {
+    fn shares(&self) -> &Semaphore {
+        self.0.get_or_init(|| Box::new(Semaphore::new(Share::Whole as usize)))
+    }
+
     /// Enters if there is room and nobody waits.
     pub(crate) fn try_enter(&self, share: Share) -> bool {
-        self.0.try_acquire_many(share as u32).map(SemaphorePermit::forget).is_ok()
+        self.shares().try_acquire_many(share as u32).map(SemaphorePermit::forget).is_ok()
     }
 
     /// Enters after those who already wait. Cancelling it takes nothing.
     pub(crate) async fn enter(&self, share: Share) {
-        _ = self.0.acquire_many(share as u32).await.map(SemaphorePermit::forget);
+        _ = self.shares().acquire_many(share as u32).await.map(SemaphorePermit::forget);
     }
 
     pub(crate) fn leave(&self, share: Share) {
-        self.0.add_permits(share as usize);
+        self.shares().add_permits(share as usize);
     }
 }
 

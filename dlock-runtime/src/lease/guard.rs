@@ -123,7 +123,7 @@ impl Guard {
 
     fn record(&mut self, outcome: Outcome) {
         if let Some(granted) = self.granted.take() {
-            self.lease.0.site.record(Measure::Held(Moment::now().since(granted)));
+            self.lease.0.site.record(Measure::HeldSince(granted));
             self.lease.0.site.record(Measure::Ended(outcome));
         }
     }

@@ -6,6 +6,7 @@
 
 use std::{
     iter,
+    pin::pin,
     sync::{
         Arc,
         atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering::SeqCst},
@@ -14,8 +15,9 @@ use std::{
 
 use futures_util::{
     FutureExt,
-    future::{BoxFuture, OptionFuture, select_all},
+    future::{BoxFuture, select, select_all},
 };
+use once_cell::race::OnceBox;
 use smallvec::SmallVec;
 use tokio::sync::Notify;
 
@@ -51,8 +53,8 @@ pub(crate) struct Hold {
     pub(crate) parent: Option<triomphe::Arc<Hold>>,
     /// The depths of the holds that its re-entered keys come from.
     pub(crate) sources: SmallVec<[u32; 4]>,
-    /// Wakes its helpers when it has ended.
-    pub(crate) released: Notify,
+    /// Wakes its helpers when it has ended, if it has no call whose deadline does that.
+    pub(crate) released: OnceBox<Notify>,
     /// Whether anything in its body has asked to hear of a shutdown.
     pub(crate) heeds_shutdown: AtomicBool,
     /// Counts the polls of its helpers and nested calls that are in progress, on any thread. Its
@@ -247,7 +249,7 @@ impl Hold {
             Some(alone) => std::mem::replace(alone.state.get_mut(), ENDED),
             None => {
                 let before = this.state.fetch_or(ENDED, SeqCst);
-                shielded(|| this.released.notify_waiters());
+                shielded(|| this.alarm().notify_waiters());
                 before
             }
         };
@@ -314,17 +316,19 @@ impl Hold {
         Ending::first(own.into_iter().chain(released).chain(inherited))
     }
 
+    fn alarm(&self) -> &Notify {
+        self.call.as_ref().map_or(&self.released, |it| &it.deadline.ended).get_or_init(Box::default)
+    }
+
     /// Completes once there may be a new ending. It listens from this call on.
     fn changed(&self) -> impl Future<Output = ()> + Send {
-        let (released, own) =
-            (self.released.notified(), self.call.as_ref().map(|it| it.deadline.changed()));
+        let own = self.alarm().notified();
         let sources: Vec<_> = self.sources().map(Self::changed_boxed).collect();
         async move {
-            tokio::select! {
-                biased;
-                () = released => {}
-                Some(()) = OptionFuture::from(own) => {}
-                Some(_) = OptionFuture::from((!sources.is_empty()).then(|| select_all(sources))) => {}
+            if sources.is_empty() {
+                own.await
+            } else {
+                _ = select(pin!(own), select_all(sources)).await
             }
         }
     }

@@ -6,8 +6,8 @@ use std::{
     task::Poll,
 };
 
+use once_cell::race::OnceBox;
 use smallvec::SmallVec;
-use tokio::sync::Notify;
 use tracing::Instrument;
 use triomphe::{Arc, UniqueArc};
 
@@ -94,7 +94,7 @@ impl Lock {
             call: None,
             parent,
             sources: SmallVec::new(),
-            released: Notify::new(),
+            released: OnceBox::new(),
             heeds_shutdown: AtomicBool::new(false),
             state: AtomicUsize::new(0),
         });
@@ -119,7 +119,7 @@ impl Lock {
             let result =
                 self.claim(&mut hold, purpose, &mut patience, began).instrument(span).await;
             let granted = (!is_reentry(&hold)).then(Moment::now);
-            granted.inspect(|granted| hold.site.record(Measure::Waited(granted.since(began))));
+            granted.inspect(|_| hold.site.record(Measure::WaitedSince(began)));
             result?;
 
             let Some(ending) = hold.ending_by(granted.unwrap_or(began)) else {
@@ -149,14 +149,14 @@ impl Lock {
         patience: &mut Patience,
         began: Moment,
     ) -> Result<(), LockError> {
-        let is_wanted =
-            |part: &usize| purpose != Purpose::Optimistic && hold.parts[*part].is_unclaimed();
-        let wanted: SmallVec<[usize; 2]> = (0..hold.parts.len()).filter(is_wanted).collect();
+        let is_wanted = |part: &Part| purpose != Purpose::Optimistic && part.is_unclaimed();
+        let mut keys = SmallVec::new();
+        hold.parts.iter().filter(|it| is_wanted(it)).for_each(|part| keys.push(part.key.clone()));
         let (driver, is_leader) = (hold.backend.driver(), purpose == Purpose::Leader);
         let fair = self.fair.unwrap_or(driver.profile.fairness == Fairness::Default);
         let (owner, queue) = (hold.site.owner(), !patience.wait.is_zero());
         let ask = Ask {
-            keys: wanted.iter().map(|&part| hold.parts[part].key.clone()).collect(),
+            keys,
             terms: Terms { owner, mode: hold.mode, ttl: self.ttl, queue, renew: self.renew },
             wait: patience.left(),
             hand_off: hold.mode == Mode::Exclusive
@@ -179,14 +179,15 @@ impl Lock {
         });
         match outcome.await {
             Stage::Granted(tokens) => {
-                for ((part, token), index) in wanted.into_iter().zip(tokens).zip(0..) {
-                    let part = &mut hold.parts[part];
+                let wanted = hold.parts.iter_mut().filter(|part| is_wanted(part));
+                for ((part, &token), index) in wanted.zip(&tokens).zip(0..) {
                     (*part.token.get_mut(), part.origin) = (token, Origin::Claim(index));
                 }
                 Ok(())
             }
             Stage::Refused(refused) => {
-                let subject = hold.subject(wanted.get(refused.0).copied().unwrap_or_default());
+                let mut wanted = (0..hold.parts.len()).filter(|&it| is_wanted(&hold.parts[it]));
+                let subject = hold.subject(wanted.nth(refused.0).unwrap_or_default());
                 Err(match refused.1 {
                     Refusal::Busy(holder) => {
                         error!(subject, Busy, holder: holder, waited: patience.wait)

@@ -6,7 +6,7 @@ use std::{
     time::Duration,
 };
 
-use tokio::time::{Instant, Sleep, sleep_until};
+use tokio::{runtime::Handle, time::{Instant, Sleep, sleep_until}};
 
 use crate::driver::Driver;
 
@@ -37,8 +37,7 @@ impl Patience {
         let started = *self.started.get_or_insert_with(Instant::now);
         let Some(deadline) = started.checked_add(self.wait) else { return Poll::Pending };
         let timer = self.timer.get_or_insert_with(|| {
-            let runtime = driver.runtime();
-            let _context = runtime.enter();
+            let _context = Handle::try_current().is_err().then(|| driver.background.enter());
             Box::pin(sleep_until(deadline))
         });
         timer.as_mut().poll(cx)

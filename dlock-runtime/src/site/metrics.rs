@@ -1,9 +1,9 @@
 //! Metrics. Labels come from the site, never from a key's value, so their number is bounded.
 
-use metrics::{Key, Label, Level, Metadata, with_recorder};
+use metrics::{IntoF64, Key, Label, Level, Metadata, with_recorder};
 
 use super::{Facts, Measure};
-use crate::background::shielded;
+use crate::{background::shielded, store::Moment};
 
 const METADATA: Metadata<'static> = Metadata::new("dlock", Level::INFO, None);
 
@@ -13,6 +13,15 @@ pub(super) struct Meters {
     hold: Key,
     calls: [Key; 6],
     renewals: [Key; 2],
+}
+
+/// The seconds since a moment. The clock is read only if there is a recorder.
+struct Since(Moment);
+
+impl IntoF64 for Since {
+    fn into_f64(self) -> f64 {
+        Moment::now().since(self.0).as_secs_f64()
+    }
 }
 
 impl Meters {
@@ -33,12 +42,13 @@ impl Meters {
     }
 
     pub(super) fn record(&self, measure: Measure) {
-        let time =
-            |key, span| with_recorder(|to| to.register_histogram(key, &METADATA)).record(span);
+        let time = |key, start| {
+            with_recorder(|to| to.register_histogram(key, &METADATA)).record(Since(start))
+        };
         let count = |key| with_recorder(|to| to.register_counter(key, &METADATA)).increment(1);
         shielded(|| match measure {
-            Measure::Waited(span) => time(&self.wait, span),
-            Measure::Held(span) => time(&self.hold, span),
+            Measure::WaitedSince(start) => time(&self.wait, start),
+            Measure::HeldSince(start) => time(&self.hold, start),
             Measure::Ended(outcome) => count(&self.calls[outcome as usize]),
             Measure::Renewed(ok) => count(&self.renewals[usize::from(ok)]),
         });

@@ -9,7 +9,10 @@ use foldhash::HashMap;
 use once_cell::sync::{Lazy, OnceCell};
 use parking_lot::RwLock;
 
-use crate::{error::LockError, store::Owner};
+use crate::{
+    error::LockError,
+    store::{Moment, Owner},
+};
 
 /// What an attribute says that is known at compile time.
 #[derive(Clone, Copy, Debug, Default)]
@@ -69,8 +72,8 @@ impl Site {
 /// What metrics are made of.
 #[derive(Clone, Copy)]
 pub(crate) enum Measure {
-    Waited(Duration),
-    Held(Duration),
+    WaitedSince(Moment),
+    HeldSince(Moment),
     Ended(Outcome),
     Renewed(bool),
 }

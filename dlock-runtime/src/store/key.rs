@@ -56,7 +56,10 @@ impl From<fmt::Arguments<'_>> for Key {
     fn from(text: fmt::Arguments<'_>) -> Self {
         let mut key = SmolStrBuilder::new();
         // Half a key would be another lock's, and an empty one is refused.
-        Self(key.write_fmt(text).map(|()| key.finish()).unwrap_or_default())
+        if key.write_fmt(text).is_err() {
+            key = SmolStrBuilder::new();
+        }
+        Self(key.finish())
     }
 }
 
