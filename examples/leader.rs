@@ -17,7 +17,7 @@ const KEY: &str = "scheduler";
 async fn schedule(lease: Lease) {
     println!("leading with token {}; stop me with Ctrl-C", lease.token());
     let mut ticks = tokio::time::interval(Duration::from_secs(1));
-    for tick in 1.. {
+    for tick in 1..u64::MAX {
         ticks.tick().await;
         println!("tick {tick}");
     }

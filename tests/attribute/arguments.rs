@@ -97,7 +97,7 @@ async fn on_busy_is_lazy_and_has_the_arguments() {
     on_memory(async |memory| {
         let log = Log::default();
         assert_eq!(call("a".into(), ("b".into(), 0), &log).await.unwrap(), "a");
-        assert!(log.take().is_empty());
+        assert_eq!(log.take(), [""; 0]);
         let _rival = memory.hold("k");
         assert_eq!(call("a".into(), ("b".into(), 0), &log).await.unwrap(), "ab");
     })
@@ -136,7 +136,7 @@ async fn on_error_serves_any_return_type_before_and_after_the_body() {
         let (_rival, log) = (memory.hold("k"), Log::default());
         assert_eq!(text(1).await, "1 false");
         unit(&log).await;
-        assert!(log.take().is_empty());
+        assert_eq!(log.take(), [""; 0]);
     })
     .await;
 }

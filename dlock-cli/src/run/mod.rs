@@ -12,7 +12,7 @@ mod watch;
 pub mod watchdog;
 mod wire;
 
-use std::{convert::Infallible, process::ExitCode, time::Duration};
+use std::{process::ExitCode, time::Duration};
 
 use dlock_runtime::{Backend, ClaimInfo};
 use tokio::time::sleep;
@@ -47,7 +47,7 @@ pub async fn run(store: &Store, run: &Run) -> Result<ExitCode, Failure> {
         Ok(Ending::Signalled(signal)) => Ok(signals::exit_by(signal)),
         Err(failure) if failure.status == exit::BUSY => {
             if !run.quiet {
-                failure.report();
+                _ = failure.report();
             }
             Ok(run.busy_status.into())
         }
@@ -77,7 +77,7 @@ async fn hold(
 }
 
 /// Says whom this process is waiting for, and again when that changes.
-async fn announce(backend: &Backend, key: &str) -> Infallible {
+async fn announce(backend: &Backend, key: &str) -> ! {
     sleep(SHORT_WAIT).await;
     let mut said = None;
     loop {

@@ -14,7 +14,8 @@ use sysinfo::{ProcessRefreshKind, ProcessesToUpdate, System};
 /// Sends `signals` to every descendant, parents first, so that no script sees a step end and
 /// begins the next.
 pub fn signal(signals: &[Signal]) {
-    let mut system = System::new();
+    // Only an unsupported system fails here. `kill` then goes on waiting, so no lock is freed early.
+    let Ok(mut system) = System::new() else { return };
     let parents_only = ProcessRefreshKind::nothing().without_tasks();
     system.refresh_processes_specifics(ProcessesToUpdate::All, true, parents_only);
     let mut children = HashMap::<_, Vec<_>>::new();

@@ -11,7 +11,7 @@
 
 use std::{ops::Range, time::Duration};
 
-use smallvec::{SmallVec, smallvec};
+use smallvec::SmallVec;
 
 use super::{
     Admission, CallId, News, Refusal, Serial, Terms,
@@ -23,7 +23,7 @@ use crate::store::{Key, Moment, Owner};
 /// What a call wants.
 pub(crate) struct Ask {
     /// In order. With none, the call is only counted, so that a shutdown waits for it.
-    pub(crate) keys: SmallVec<[Key; 1]>,
+    pub(crate) keys: SmallVec<Key, 1>,
     pub(crate) terms: Terms,
     /// For how much longer its caller will wait.
     pub(crate) wait: Duration,
@@ -36,7 +36,7 @@ pub(crate) struct Ask {
 pub(super) struct Call {
     pub(super) id: CallId,
     /// One per key.
-    slots: SmallVec<[Slot; 1]>,
+    slots: SmallVec<Slot, 1>,
     /// How many keys it has asked for that are neither granted nor refused.
     undecided: u32,
     /// How many claims it has given back that the store has yet to answer for.
@@ -83,7 +83,7 @@ impl Call {
         let (keys, now) = (0..ask.keys.len(), lines.claims.now());
         let mut call = Self {
             id,
-            slots: smallvec![Slot::Empty; keys.len()],
+            slots: keys.clone().map(|_| Slot::Empty).collect(),
             undecided: 0,
             removals: 0,
             wait_ends: if ask.terms.queue { now + ask.wait } else { Moment(0) },
@@ -181,8 +181,7 @@ impl Call {
                 Some(refusal.take().map_or(News::Left, News::Refused))
             }
             State::Taking { window: None, .. } if self.undecided == 0 => {
-                let mut tokens = SmallVec::new();
-                self.held().for_each(|(_, token)| tokens.push(token));
+                let tokens = self.held().map(|(_, token)| token).collect();
                 self.state = State::Holding;
                 Some(News::Granted { tokens, until: self.lease_end(lines) })
             }

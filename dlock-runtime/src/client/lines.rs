@@ -10,7 +10,7 @@ use foldhash::fast::FixedState;
 use slab::Slab;
 
 use super::{
-    CallId, Claims, Map, Refusal, SPARE, Serial, Settings, Terms,
+    CallId, Claims, Map, Refusal, Serial, Settings, Terms,
     claim::{Claim, Fate, Renewal},
     pop, shrink, take_out,
 };
@@ -68,8 +68,6 @@ pub(super) struct Lines {
     /// The lines that later calls may join, by the hash of their [`name`].
     open: Map<NonZeroU64, usize>,
     last_number: u64,
-    /// Empty lists for new lines, which spare each call an allocation.
-    spares: Vec<VecDeque<Member>>,
     updates: VecDeque<(CallId, Update)>,
 }
 
@@ -109,7 +107,6 @@ impl Lines {
             lines: Slab::new(),
             open: Map::with_hasher(FixedState::with_seed(settings.client)),
             last_number: 0,
-            spares: Vec::new(),
             updates: VecDeque::new(),
         }
     }
@@ -135,10 +132,8 @@ impl Lines {
         };
         if line == new {
             let claim = self.claims.add(key.clone(), terms, line, pause);
-            let waiting = self.spares.pop().unwrap_or_default();
             self.lines.insert(Line {
                 claim,
-                waiting,
                 entry: hash.filter(|_| found == new),
                 ..Line::default()
             });
@@ -274,10 +269,7 @@ impl Lines {
         line.holder = Some(holder);
         if line.waiting.is_empty() {
             // Most held locks have no waiter, and need no room for one.
-            let spare = std::mem::take(&mut line.waiting);
-            if self.spares.len() < SPARE && spare.capacity() < 64 {
-                self.spares.push(spare);
-            }
+            line.waiting.shrink_to_fit();
         }
         let ticket = self.claims.get(line.claim).map_or(0, |claim| claim.ticket);
         let token = ticket << PASS_BITS | u64::from(line.passes);

@@ -63,7 +63,7 @@ pub(crate) enum News {
     /// Something is in the way, so the caller should [give up](Client::give_up) when its `wait` ends.
     Stalled,
     /// It has all its keys, with these tokens. No lease of theirs ends before `until`.
-    Granted { tokens: SmallVec<[u64; 1]>, until: Moment },
+    Granted { tokens: SmallVec<u64, 1>, until: Moment },
     /// It will not get the key at this index. The call is over.
     Refused(Box<(usize, Refusal)>),
     /// The lease on this key is being renewed.
@@ -233,7 +233,7 @@ fn find(calls: &Slab<Call>, id: CallId) -> Option<&Call> {
 }
 
 /// How much unused room a collection may keep.
-pub(crate) const SPARE: usize = 4096;
+const SPARE: usize = 4096;
 
 /// Drops an entry, and after the last, what a burst of calls has left allocated.
 fn take_out<T>(slab: &mut Slab<T>, index: usize) {

@@ -40,7 +40,7 @@ pub(crate) enum Stage {
     /// Something is in the way, so the caller's `wait` applies.
     Stalled,
     /// It has its keys, with these tokens, and the caller has yet to come for them.
-    Granted(SmallVec<[u64; 1]>),
+    Granted(SmallVec<u64, 1>),
     /// Its body may run.
     Running,
     Refused(Box<(usize, Refusal)>),

@@ -17,7 +17,7 @@ use tokio::{
 
 use crate::{
     client::{Class, Client, Due, Retry, Serial},
-    store::{Moment, Placement, Profile, Request},
+    store::{Moment, Profile, Request},
 };
 
 /// The most workers in a lane, where more start while the others are stuck.
@@ -45,7 +45,7 @@ pub(super) struct Lanes {
     profile: Profile,
     lanes: HashMap<LaneId, Lane>,
     /// The workers to wake or start, once the driver's mutex is free.
-    pub(super) summons: SmallVec<[Summons; 2]>,
+    pub(super) summons: SmallVec<Summons, 2>,
     is_closed: bool,
 }
 
@@ -136,17 +136,6 @@ impl Lanes {
         self.lanes.entry(id).and_modify(|lane| lane.is_summoned = true);
     }
 
-    /// All that is queued, if the store is driven without workers.
-    #[inline]
-    pub(super) fn inline_batch(&mut self, client: &mut Client) -> Vec<Request> {
-        if self.profile.placement != Placement::Inline {
-            return Vec::new();
-        }
-        let lane = self.lanes.values_mut().find(|lane| !lane.backlog.is_empty());
-        lane.map(|it| it.backlog.batch(usize::MAX, |it| client.claims().request(it)))
-            .unwrap_or_default()
-    }
-
     /// Ends a lane's workers. Its claims go to dlock's thread, since its runtime may have stopped.
     pub(super) fn close(&mut self, id @ (_, partition): LaneId) {
         let Some(lane) = self.lanes.remove(&id) else { return };
@@ -165,8 +154,8 @@ impl Lanes {
 
     /// Gets a worker, if one is idle or there may be more: the store's `links`, or `room`.
     fn summon(&mut self, id: LaneId, room: usize) {
-        let has_workers = self.profile.placement != Placement::Inline && !self.is_closed;
-        let Some(lane) = self.lanes.get_mut(&id).filter(|it| has_workers && !it.is_summoned) else {
+        let Some(lane) = self.lanes.get_mut(&id).filter(|it| !self.is_closed && !it.is_summoned)
+        else {
             return;
         };
         self.summons.push(match lane.idle.pop() {
@@ -204,24 +193,20 @@ struct Backlog {
 }
 
 impl Backlog {
-    pub(super) fn push(&mut self, serial: Serial, class: Class) {
+    fn push(&mut self, serial: Serial, class: Class) {
         self.queues[class as usize].push_back(serial);
     }
 
-    pub(super) fn is_empty(&self) -> bool {
+    fn is_empty(&self) -> bool {
         self.queues.iter().all(VecDeque::is_empty)
     }
 
-    pub(super) fn append(&mut self, other: Self) {
+    fn append(&mut self, other: Self) {
         self.queues.iter_mut().zip(other.queues).for_each(|(own, other)| own.extend(other));
     }
 
     /// The next batch, of up to `most`. `request` gives none for a claim that is no longer due.
-    pub(super) fn batch<R>(
-        &mut self,
-        most: usize,
-        mut request: impl FnMut(Serial) -> Option<R>,
-    ) -> Vec<R> {
+    fn batch<R>(&mut self, most: usize, mut request: impl FnMut(Serial) -> Option<R>) -> Vec<R> {
         let mut batch = Vec::new();
         while batch.is_empty() && !self.is_empty() {
             for class in [Class::Renewal, self.next_class()] {

@@ -200,7 +200,7 @@ impl Driver {
     fn follow_up(self: &Arc<Self>, mut guard: MutexGuard<'_, State>, route: Route) {
         let state = &mut *guard;
         let now = state.client.claims().now();
-        let (mut told, mut renewals) = (SmallVec::<[_; 4]>::new(), Vec::new());
+        let (mut told, mut renewals) = (SmallVec::<_, 4>::new(), Vec::new());
         while let Some((id, news)) = state.client.next_news() {
             let place = &mut state.callers[id.index];
             let Some(caller) = place else { continue };
@@ -219,8 +219,13 @@ impl Driver {
         }
         let is_current = route == Route::Current && self.profile.placement == Placement::Caller;
         let runtime = LazyCell::new(|| is_current.then(Handle::try_current)?.ok());
+        let mut inline = Vec::new();
         while let Some(due) = state.client.claims().next_due() {
-            state.lanes.push(self.store.partition(&due.key), &due, runtime.as_ref(), now);
+            if self.profile.placement == Placement::Inline {
+                inline.extend(state.client.claims().request(due.claim));
+            } else {
+                state.lanes.push(self.store.partition(&due.key), &due, runtime.as_ref(), now);
+            }
         }
         let alarm = state.client.claims().alarm();
         if alarm < state.alarm {
@@ -228,7 +233,6 @@ impl Driver {
             self.alarm.notify_one();
         }
         let has_stopped = state.client.has_stopped();
-        let inline = state.lanes.inline_batch(&mut state.client);
         let summons = (!state.lanes.summons.is_empty()).then(|| take(&mut state.lanes.summons));
         drop(guard);
 

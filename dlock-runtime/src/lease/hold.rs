@@ -46,13 +46,13 @@ pub(crate) struct Hold {
     /// Whether its body runs in a transaction of dlock's.
     pub(crate) transaction: bool,
     /// One per key, in order.
-    pub(crate) parts: SmallVec<[Part; 1]>,
+    pub(crate) parts: SmallVec<Part, 1>,
     /// Its claims and its deadline. `None` if it has re-entered every key and has no limits.
     pub(crate) call: Option<Arc<Caller>>,
     /// The innermost hold around this call.
     pub(crate) parent: Option<triomphe::Arc<Hold>>,
     /// The depths of the holds that its re-entered keys come from.
-    pub(crate) sources: SmallVec<[u32; 4]>,
+    pub(crate) sources: SmallVec<u32, 4>,
     /// Wakes its helpers when it has ended, if it has no call whose deadline does that.
     pub(crate) released: OnceBox<Notify>,
     /// Whether anything in its body has asked to hear of a shutdown.
@@ -215,7 +215,7 @@ impl Hold {
     /// Keeps the keys from being freed until [`unpin`](Self::unpin). Fails once it has ended.
     pub(crate) fn pin(&self) -> bool {
         let count = |state| (state & ENDED == 0).then(|| state + 1);
-        if self.state.fetch_update(SeqCst, SeqCst, count).is_err() {
+        if self.state.try_update(SeqCst, SeqCst, count).is_err() {
             return false;
         }
         let pinned = self.pin_sources();

@@ -150,13 +150,11 @@ impl Lock {
         began: Moment,
     ) -> Result<(), LockError> {
         let is_wanted = |part: &Part| purpose != Purpose::Optimistic && part.is_unclaimed();
-        let mut keys = SmallVec::new();
-        hold.parts.iter().filter(|it| is_wanted(it)).for_each(|part| keys.push(part.key.clone()));
         let (driver, is_leader) = (hold.backend.driver(), purpose == Purpose::Leader);
         let fair = self.fair.unwrap_or(driver.profile.fairness == Fairness::Default);
         let (owner, queue) = (hold.site.owner(), !patience.wait.is_zero());
         let ask = Ask {
-            keys,
+            keys: hold.parts.iter().filter(|it| is_wanted(it)).map(|it| it.key.clone()).collect(),
             terms: Terms { owner, mode: hold.mode, ttl: self.ttl, queue, renew: self.renew },
             wait: patience.left(),
             hand_off: hold.mode == Mode::Exclusive

@@ -8,7 +8,7 @@ mod reenter;
 
 use std::{collections::BTreeSet, fmt, panic::Location, time::Duration};
 
-use smallvec::{SmallVec, smallvec};
+use smallvec::SmallVec;
 use smol_str::SmolStr;
 
 pub(crate) use self::acquire::Purpose;
@@ -46,7 +46,7 @@ use crate::{
 #[must_use = "a Lock does nothing until it is run or acquired"]
 pub struct Lock {
     /// Sorted and distinct.
-    pub(crate) keys: SmallVec<[Key; 1]>,
+    pub(crate) keys: SmallVec<Key, 1>,
     pub(crate) source: Source,
     registry: Option<Registry>,
     backend: Option<SmolStr>,
@@ -70,7 +70,7 @@ impl Lock {
     /// The lock on `key`, which must display as 1 to 1,024 bytes.
     #[track_caller]
     pub fn new(key: impl fmt::Display) -> Self {
-        Self::on(smallvec![Key::new(key)], Source::Caller(Location::caller()))
+        Self::on([Key::new(key)].into(), Source::Caller(Location::caller()))
     }
 
     /// The lock on all of `keys`. Their order and repetition don't matter, and no two such locks
@@ -91,7 +91,7 @@ impl Lock {
     }
 
     #[inline]
-    pub(crate) fn on(keys: SmallVec<[Key; 1]>, source: Source) -> Self {
+    pub(crate) fn on(keys: SmallVec<Key, 1>, source: Source) -> Self {
         Self {
             keys,
             source,

@@ -60,20 +60,18 @@ impl Config {
         self.check()?;
         let named = self.backends.iter().map(|(name, backend)| (name.as_str(), backend));
         let named: Vec<_> = named.chain(self.fallback.iter().map(|it| (FALLBACK, it))).collect();
-        let (mut distinct, mut names) = (Vec::<(&str, &BackendConfig)>::new(), Vec::new());
-        for &(name, backend) in &named {
-            let known = distinct.iter().position(|(_, other)| other.same_store(backend));
+        let failed = |backend| move |error| Subject { key: "", backend }.store_failed(error);
+        let (mut starts, mut names) = (Vec::new(), Vec::<Name>::new());
+        for (at, &(name, backend)) in named.iter().enumerate() {
+            let twin = named[..at].iter().position(|(_, other)| other.same_store(backend));
             names.push(Name {
                 text: name.to_owned(),
-                driver: known.unwrap_or(distinct.len()),
+                driver: twin.map_or(starts.len(), |twin| names[twin].driver),
                 #[cfg(any(feature = "postgres", feature = "mysql"))]
                 transactions: None,
             });
-            distinct.extend(known.is_none().then_some((name, backend)));
+            starts.extend(twin.is_none().then(|| self.start(name, backend).map_err(failed(name))));
         }
-        let failed = |backend| move |error| Subject { key: "", backend }.store_failed(error);
-        let starts =
-            distinct.iter().map(|&(name, backend)| self.start(name, backend).map_err(failed(name)));
         let drivers = try_join_all(starts).await?;
 
         // Names with the same settings share their transactions' pool too.
@@ -82,13 +80,9 @@ impl Config {
             names[at].transactions = match named[..at].iter().position(|it| it.1 == backend) {
                 Some(twin) => names[twin].transactions.clone(),
                 None => {
-                    let Driver { store, background, .. } = &*drivers[names[at].driver].0;
-                    let opening = crate::stores::sql::transaction::Transactions::open(
-                        &**store,
-                        backend.pool.as_deref(),
-                        background,
-                    );
-                    opening.await.map_err(failed(name))?
+                    let (driver, pool) = (&drivers[names[at].driver].0, backend.pool.as_deref());
+                    let opening = stores::sql::transaction::Transactions::open;
+                    opening(&*driver.store, pool, driver.background).await.map_err(failed(name))?
                 }
             };
         }
@@ -96,9 +90,8 @@ impl Config {
         let fallback = self.fallback.as_ref().map(|_| self.backends.len());
         let position = |names: &[Name], name: &str| {
             let found = names.iter().position(|known| known.text == name).or(fallback);
-            found.ok_or_else(|| {
-                Subject { key: "", backend: name }.config(self.why_missing(Some(name)))
-            })
+            let subject = Subject { key: "", backend: name };
+            found.ok_or_else(|| subject.config(self.why_missing(Some(name))))
         };
         for (alias, existing) in &self.aliases {
             names.push(Name { text: alias.clone(), ..names[position(&names, existing)?].clone() });
@@ -119,7 +112,7 @@ impl Config {
         {
             return Err(StoreError::config("`pool` is for SQL on PostgreSQL and MySQL; remove it"));
         }
-        let (name, namespace) = (name.to_owned(), self.namespace.clone());
+        let (name, namespace) = (name.to_owned(), self.namespace_in_use().to_owned());
         let setup = |events| Setup { name, namespace, endpoint, table, create_tables, events };
         Driver::start(custom.unwrap_or(Arc::new(BuiltIn)), setup).await
     }

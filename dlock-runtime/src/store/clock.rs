@@ -61,21 +61,17 @@ pub fn back_off(failures: u32, milliseconds: [u64; 2], seed: u64) -> Duration {
 
 #[cfg(unix)]
 fn nanos() -> u64 {
-    use rustix::time::{ClockId, clock_gettime};
-
-    #[cfg(any(target_os = "linux", target_os = "android"))]
-    let time = clock_gettime(ClockId::Boottime);
-    #[cfg(not(any(target_os = "linux", target_os = "android")))]
-    let time = clock_gettime(ClockId::Monotonic);
+    let time = rustix::time::clock_gettime(cfg_select! {
+        any(target_os = "linux", target_os = "android") => rustix::time::ClockId::Boottime,
+        _ => rustix::time::ClockId::Monotonic,
+    });
     time.tv_sec as u64 * 1_000_000_000 + time.tv_nsec as u64
 }
 
 #[cfg(not(unix))]
 fn nanos() -> u64 {
-    use std::time::Instant;
-
-    static START: once_cell::sync::Lazy<Instant> = once_cell::sync::Lazy::new(Instant::now);
-    START.elapsed().as_nanos() as u64
+    static START: std::sync::OnceLock<std::time::Instant> = std::sync::OnceLock::new();
+    START.get_or_init(std::time::Instant::now).elapsed().as_nanos() as u64
 }
 
 #[cfg(test)]

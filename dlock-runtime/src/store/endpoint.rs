@@ -27,7 +27,7 @@ pub struct Endpoint {
 }
 
 /// Who to log in as.
-#[derive(Clone)]
+#[derive(Clone, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Login {
     /// The user, if one is named.

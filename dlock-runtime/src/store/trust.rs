@@ -14,7 +14,7 @@ use super::Moment;
 /// A store that can lose data or be deposed makes one per incarnation of a server, attaches it to
 /// its answers, and extends it from a heartbeat. No lease outlasts the trust of its last answer.
 #[derive(Clone, Debug)]
-pub struct Trust(Arc<(AtomicU64, SmallVec<[Trust; 3]>)>);
+pub struct Trust(Arc<(AtomicU64, SmallVec<Trust, 3>)>);
 
 impl Trust {
     /// Trust that ends at `until`, which should already allow for drift: see
@@ -34,7 +34,7 @@ impl Trust {
     #[must_use]
     pub fn extend(&self, until: Moment) -> bool {
         let later = |end| (Moment::now().0 < end).then(|| until.0.max(end));
-        self.0.0.fetch_update(SeqCst, SeqCst, later).is_ok()
+        self.0.0.try_update(SeqCst, SeqCst, later).is_ok()
     }
 
     /// When it ends.

@@ -238,7 +238,7 @@ pub async fn work(span: Duration) {
 /// Times one call after another, each for a key that nobody has used. `take` says when it was
 /// granted.
 pub async fn probe<F: Future<Output = Option<Time>>>(process: u32, take: impl Fn(String) -> F) {
-    for serial in 0u64.. {
+    for serial in 0..u64::MAX {
         let asked = now();
         if let Some(granted) = take(format!("probe:{process}:{serial}")).await {
             record(&Record::Probe { asked, granted });

@@ -16,7 +16,7 @@ use tokio::{
 };
 
 use super::settings::{Address, Settings};
-use crate::store::{Credentials, Login, StoreError};
+use crate::store::{Login, StoreError};
 
 trait Stream: AsyncRead + AsyncWrite + Send + Unpin {}
 
@@ -34,7 +34,7 @@ impl Connection {
     /// Connects to a server that holds data, logs in, and selects the database.
     pub(super) async fn open(address: &Address, settings: &Settings) -> Result<Self, StoreError> {
         let mut connection = Self::dial(address, settings).await?;
-        connection.log_in(login(settings).await?).await?;
+        connection.log_in(settings.endpoint.login().await?).await?;
         if settings.database != 0 {
             connection.push(redis::cmd("SELECT").arg(settings.database));
             if let Value::ServerError(error) = connection.receive().await? {
@@ -66,9 +66,11 @@ impl Connection {
         Ok(Self { address: address.clone(), stream, decoder: Decoder::new(), outgoing: Vec::new() })
     }
 
-    pub(super) async fn log_in(&mut self, login: Option<Credentials>) -> Result<(), StoreError> {
-        let Some(Credentials { user, password }) = login else { return Ok(()) };
-        self.push(redis::cmd("AUTH").arg(user).arg(password));
+    pub(super) async fn log_in(&mut self, login: Login) -> Result<(), StoreError> {
+        if login == Login::default() {
+            return Ok(());
+        }
+        self.push(redis::cmd("AUTH").arg(login.user).arg(login.password.unwrap_or_default()));
         // The server's own words are left out: some errors quote the command's arguments.
         let (Value::ServerError(error), address) = (self.receive().await?, &self.address) else {
             return Ok(());
@@ -111,13 +113,6 @@ impl Connection {
         self.push(command);
         self.expect().await
     }
-}
-
-/// Who to log in as now.
-pub(super) async fn login(settings: &Settings) -> Result<Option<Credentials>, StoreError> {
-    let Login { user, password, .. } = settings.endpoint.login().await?;
-    let is_named = user.is_some() || password.is_some();
-    Ok(is_named.then(|| Credentials { user, password: password.unwrap_or_default() }))
 }
 
 /// Gives `work` with the server at `address` until the settings' timeout.

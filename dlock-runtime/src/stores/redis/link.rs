@@ -28,7 +28,7 @@ pub(super) struct Call<'a> {
     pub(super) proposal: Ticket,
 }
 
-pub(super) type Outcomes = SmallVec<[Result<Outcome, StoreError>; 1]>;
+pub(super) type Outcomes = SmallVec<Result<Outcome, StoreError>, 1>;
 
 /// One task's connections to a site. It must be dropped if one of its futures is.
 pub(super) struct RedisLink {
@@ -63,8 +63,8 @@ impl RedisLink {
 
     /// Runs `calls`, pipelined per server. `Err` means that a server is broken or deposed.
     pub(super) async fn run(&mut self, calls: &[Call<'_>]) -> Result<Outcomes, StoreError> {
-        let mut outcomes: SmallVec<[_; 1]> = calls.iter().map(|_| None).collect();
-        let mut todo = SmallVec::<[_; 1]>::new();
+        let mut outcomes: SmallVec<_, 1> = calls.iter().map(|_| None).collect();
+        let mut todo = SmallVec::<_, 1>::new();
         for (index, &call) in calls.iter().enumerate() {
             let (passed_on, load, detours) = Default::default();
             match self.site.seat(call.shard) {
@@ -73,7 +73,7 @@ impl RedisLink {
             }
         }
         while let Some(address) = todo.first().map(|attempt| attempt.seat.address.clone()) {
-            let attempts: SmallVec<[_; 1]>;
+            let attempts: SmallVec<_, 1>;
             (attempts, todo) = todo.into_iter().partition(|it| it.seat.address == address);
             let (sent, exchanged) = (Moment::now(), self.exchange(&attempts).await);
             let (mut server, replies) = exchanged.inspect_err(|_| self.site.recount())?;
@@ -136,7 +136,7 @@ impl RedisLink {
     async fn exchange(
         &mut self,
         attempts: &[Attempt<'_>],
-    ) -> Result<(Server, SmallVec<[Value; 1]>), StoreError> {
+    ) -> Result<(Server, SmallVec<Value, 1>), StoreError> {
         let site = &self.site.clone();
         let Attempt { call, seat: Seat { address, .. }, passed_on, .. } = &attempts[0];
         let exchange = async {
@@ -215,15 +215,15 @@ impl Link for RedisLink {
             let removal = matches!(request.action, Action::Remove { .. });
             (self.site.shard_of(&request.key), !removal, index)
         });
-        let mut order: SmallVec<[_; 1]> = places.collect();
+        let mut order: SmallVec<_, 1> = places.collect();
         order.sort_by_key(|&(shard, later, _)| (shard, later));
-        let ops: SmallVec<[Op; 1]> = order.iter().map(|place| Op::from(&batch[place.2])).collect();
+        let ops: SmallVec<Op, 1> = order.iter().map(|place| Op::from(&batch[place.2])).collect();
         let mut rest = &ops[..];
         let calls = order.chunk_by(|a, b| a.0 == b.0).map(|places| {
             let ops = rest.split_off(..places.len()).unwrap_or_default();
             Call { shard: places[0].0, ops, proposal: 0 }
         });
-        let calls: SmallVec<[_; 1]> = calls.collect();
+        let calls: SmallVec<_, 1> = calls.collect();
 
         let mut answers = vec![Answer::Gone; batch.len()];
         let mut places = order.iter();

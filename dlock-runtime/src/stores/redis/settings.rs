@@ -4,7 +4,7 @@ use std::{collections::BTreeMap, fmt, time::Duration};
 
 use smol_str::SmolStr;
 
-use crate::store::{Credentials, Endpoint, Events, Setup, StoreError};
+use crate::store::{Endpoint, Events, Login, Setup, StoreError};
 
 /// The recovery period of a namespace whose first client names none.
 pub(super) const DEFAULT_RECOVERY: Duration = Duration::from_secs(15);
@@ -66,7 +66,7 @@ pub(super) struct Settings {
     pub(super) kind: Kind,
     pub(super) hosts: Vec<Address>,
     pub(super) database: u32,
-    pub(super) sentinel_login: Option<Credentials>,
+    pub(super) sentinel_login: Login,
     pub(super) recovery: Option<Duration>,
     pub(super) strict: bool,
     /// How long a server may take to answer, connecting included.
@@ -99,7 +99,7 @@ impl Settings {
             kind,
             hosts,
             database,
-            sentinel_login: None,
+            sentinel_login: Login::default(),
             recovery: None,
             strict: false,
             timeout: endpoint.deadline(Duration::from_secs(2)),
@@ -133,14 +133,11 @@ impl Settings {
         if let Kind::Sentinel { .. } = self.kind {
             unknown =
                 "is unknown; use timeout, recovery, strict, sentinel_username or sentinel_password";
-            match (options.remove("sentinel_username"), options.remove("sentinel_password")) {
-                (user, Some(password)) => {
-                    self.sentinel_login = Some(Credentials { user, password })
-                }
-                (Some(_), _) => {
-                    return Err(wrong("sentinel_username", "needs a sentinel_password"));
-                }
-                _ => {}
+            let Login { user, password, .. } = &mut self.sentinel_login;
+            *user = options.remove("sentinel_username");
+            *password = options.remove("sentinel_password");
+            if user.is_some() && password.is_none() {
+                return Err(wrong("sentinel_username", "needs a sentinel_password"));
             }
         }
         options.keys().next().map_or(Ok(()), |name| Err(wrong(name, unknown)))

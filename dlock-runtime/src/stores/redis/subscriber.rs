@@ -1,6 +1,6 @@
 //! Hears from the script that a waiter's turn has come.
 
-use std::{convert::Infallible, sync::Arc, time::Duration};
+use std::{sync::Arc, time::Duration};
 
 use redis::{Value, cmd};
 use tokio::time::{sleep, timeout};
@@ -49,7 +49,7 @@ async fn listen(
     settings: &Settings,
     address: &Address,
     failures: &mut u32,
-) -> Result<Infallible, StoreError> {
+) -> Result<!, StoreError> {
     let (events, mut subscribe) = (&settings.events, cmd("SUBSCRIBE"));
     subscribe.arg(channel(settings, events.client()));
     let mut connection = timed(address, settings, Connection::open(address, settings)).await?;

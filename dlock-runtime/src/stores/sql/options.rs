@@ -11,8 +11,8 @@ pub(super) struct Grammar<O> {
     /// What sqlx calls these values of `sslmode`: no TLS, TLS if offered, check the issuer, and
     /// check the host name too.
     pub(super) modes: [&'static str; 4],
-    /// The options that are not about TLS.
-    pub(super) others: &'static [&'static str],
+    /// The options that are not about TLS, as an error lists them.
+    pub(super) others: &'static str,
     pub(super) trust: fn(O, Vec<u8>) -> O,
     pub(super) identify: fn(O, Vec<u8>, Vec<u8>) -> O,
     pub(super) user: fn(O, &str) -> O,
@@ -44,6 +44,7 @@ impl<O> Grammar<O> {
 ///
 /// No error repeats any of the URL but an option's name.
 pub(super) fn url<O>(endpoint: &Endpoint, grammar: &Grammar<O>) -> Result<(Url, bool), StoreError> {
+    let Grammar { ca, others, modes: [off, offered, issuer, full], .. } = *grammar;
     let (given, _) = (endpoint.options()?, endpoint.path()?);
     let mut url = Url::parse(endpoint.place()).map_err(|error| {
         const FIX: &str = "correct it, and percent-encode any `@`, `/`, `?` or `#` in the password";
@@ -54,26 +55,23 @@ pub(super) fn url<O>(endpoint: &Endpoint, grammar: &Grammar<O>) -> Result<(Url, 
         match name.replace(['-', '_'], "").as_str() {
             "sslmode" => mode = Some(value.trim().to_ascii_lowercase().replace('_', "-")),
             file @ ("sslrootcert" | "sslca" | "sslcert" | "sslkey") => {
-                let name = if matches!(file, "sslcert" | "sslkey") { file } else { grammar.ca };
+                let name = if matches!(file, "sslcert" | "sslkey") { file } else { ca };
                 std::fs::File::open(&value).map_err(|error| {
                     StoreError::config(format_args!("can't read the file of `{name}`: {error}"))
                 })?;
                 options.push((name.to_owned(), value));
                 asked = true;
             }
-            _ if grammar.others.contains(&name.as_str()) => options.push((name, value)),
+            _ if others.split(", ").any(|known| known == name) => options.push((name, value)),
             _ => {
                 return Err(StoreError::config(format_args!(
-                    "the URL has an unknown option {name:?}; the options are timeout, sslmode, {}, \
-                     sslcert, sslkey, {}",
-                    grammar.ca,
-                    grammar.others.join(", ")
+                    "the URL has an unknown option {name:?}; the options are timeout, sslmode, {ca}, \
+                     sslcert, sslkey, {others}"
                 )));
             }
         }
     }
 
-    let [off, offered, issuer, full] = grammar.modes;
     let mode = match mode.as_deref() {
         None => asked.then_some(full),
         Some("disable" | "disabled" | "allow" | "prefer" | "preferred") if asked => {

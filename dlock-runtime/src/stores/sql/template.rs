@@ -1,6 +1,8 @@
 //! Fills the `{holes}` of the `.sql` files. Values become digits and hex, so no text of a user's
 //! ever reaches a statement.
 
+use core::fmt::NumBuffer;
+
 use super::Dialect;
 use crate::store::StoreError;
 
@@ -122,7 +124,7 @@ impl Sql<'_> {
     pub(crate) fn number(&mut self, number: impl TryInto<i64>) -> &mut Self {
         let number = number.try_into().unwrap_or(i64::MAX);
         let Some(parameters) = &mut self.parameters else {
-            return self.text(itoa::Buffer::new().format(number));
+            return self.text(number.format_into(&mut NumBuffer::new()));
         };
         parameters.push(Parameter::Number(number));
         self.text("?")

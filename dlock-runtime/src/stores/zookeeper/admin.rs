@@ -67,8 +67,8 @@ pub(super) async fn scan(
         stride = ((next - first) * SCAN_NAMES / read.max(16)).max(1);
 
         let mut found = BTreeMap::<Key, Vec<Node>>::new();
-        for (node, key) in wire.read(&paths).await?.into_iter().flatten() {
-            if let Some(key) = key.filter(|key| key.starts_with(prefix)) {
+        for node in wire.read(&paths).await?.into_iter().flatten() {
+            if let Some(key) = node.key.clone().filter(|key| key.starts_with(prefix)) {
                 found.entry(key).or_default().push(node);
             }
         }
@@ -115,45 +115,38 @@ pub(super) async fn diagnose(
     hosts: usize,
 ) -> Result<Vec<Finding>, Error> {
     health(wire).await?;
-    let root = &wire.root;
-    let ok = |subject, message: String| Finding::new(Severity::Ok, subject, message);
-    let warning = |subject, message: String| Finding::new(Severity::Warning, subject, message);
-    let mut findings = vec![ok("rights", format!("can create, read, write and delete in {root}"))];
+    let (root, mut findings) = (&wire.root, Vec::new());
+    let mut note = |severity, subject, text| findings.push(Finding::new(severity, subject, text));
+    note(Severity::Ok, "rights", format!("can create, read, write and delete in {root}"));
 
     let (acl, _) = wire.client.get_acl(root).await?;
-    let open =
-        acl.iter().any(|it| it.scheme() == "world" && it.permission().has(Permission::DELETE));
-    findings.push(match open {
-        true => warning(
+    if acl.iter().any(|it| it.scheme() == "world" && it.permission().has(Permission::DELETE)) {
+        let fix = "log in, and give it and all below it a digest ACL";
+        note(
+            Severity::Warning,
             "acl",
-            format!(
-                "any client can delete the claims in {root}; log in, and give it and all below \
-                 it a digest ACL"
-            ),
-        ),
-        false => ok("acl", format!("only those in the ACL of {root} can delete claims")),
-    });
+            format!("any client can delete the claims in {root}; {fix}"),
+        );
+    } else {
+        note(Severity::Ok, "acl", format!("only those in the ACL of {root} can delete claims"));
+    }
 
     let [shortest, longest] = bounds.map(format_duration);
     let range = format!("ttl can be from {shortest} to {longest}");
-    findings.push(match (bounds[0]..=bounds[1]).contains(&super::USUAL_TTL) {
-        true => ok("ttl", range),
-        false => warning("ttl", format!("{range}, so every lock must set one")),
-    });
+    match (bounds[0]..=bounds[1]).contains(&super::USUAL_TTL) {
+        true => note(Severity::Ok, "ttl", range),
+        false => note(Severity::Warning, "ttl", range + ", so every lock must set one"),
+    }
 
-    if let Ok((config, _)) = wire.client.get_config().await {
-        let config = String::from_utf8_lossy(&config);
-        findings.push(match config.lines().filter(|line| line.starts_with("server.")).count() {
-            0 => ok("ensemble", "one server, which stands alone".to_owned()),
-            members if members > 1 && hosts == 1 => warning(
-                "ensemble",
-                format!(
-                    "{members} servers, but the URL names one host; name them all, unless it \
-                 resolves to all"
-                ),
-            ),
-            members => ok("ensemble", format!("{members} servers")),
-        });
+    let config = wire.client.get_config().await.map(|it| String::from_utf8_lossy_owned(it.0));
+    let one_host = "but the URL names one host; name them all, unless it resolves to all";
+    match config.map(|it| it.lines().filter(|line| line.starts_with("server.")).count()) {
+        Ok(0) => note(Severity::Ok, "ensemble", "one server, which stands alone".to_owned()),
+        Ok(all @ 2..) if hosts == 1 => {
+            note(Severity::Warning, "ensemble", format!("{all} servers, {one_host}"))
+        }
+        Ok(all) => note(Severity::Ok, "ensemble", format!("{all} servers")),
+        Err(_) => {}
     }
     Ok(findings)
 }

@@ -232,11 +232,11 @@ impl Session {
         let (indices, paths): (Vec<_>, Vec<_>) = polled.into_iter().unzip();
         for (index, found) in indices.into_iter().zip(wire.read(&paths).await?) {
             let job = &mut jobs[index];
-            match found.filter(|(node, _)| node.kept_until.is_none()) {
+            match found.filter(|node| node.kept_until.is_none()) {
                 None => self.disown(wire, job, false),
-                Some((node, _)) if node.revoked => job.answer = Some(Answer::Revoked),
+                Some(node) if node.revoked => job.answer = Some(Answer::Revoked),
                 // Keeps the holder that the front names up to date, and makes up for a lost watch.
-                Some((node, _)) if !matches!(job.request.action, Action::Renew { .. }) => {
+                Some(node) if !matches!(job.request.action, Action::Renew { .. }) => {
                     let first = Some(node.claim.ticket);
                     self.view(job.key, |queue| queue.stale |= queue.first_waiter() == first);
                 }

@@ -10,10 +10,10 @@ use std::{
 use futures_util::future::join_all;
 use parking_lot::Mutex;
 use tokio::{net::TcpStream, time::timeout};
-use zookeeper_client::{Client, Connector, Error, SessionInfo};
+use zookeeper_client::{Client, Error, SessionInfo};
 
 use crate::{
-    store::{Endpoint, Login, Moment, Setup, StoreError, Task},
+    store::{Endpoint, Events, Login, Moment, Setup, StoreError, Task},
     stores::is_secure,
 };
 
@@ -67,20 +67,24 @@ impl spawns_core::Spawn for Adopter {
     }
 }
 
-/// The servers, and how to log in to them.
+/// The servers and how to log in to them, which all sessions of a store have in common.
 pub(super) struct Servers {
+    /// The backend's name.
+    pub(super) name: String,
+    pub(super) events: Events,
+    /// The servers' `minSessionTimeout`, as last seen, if ever.
+    pub(super) shortest: Mutex<Option<Duration>>,
     /// The namespace's node.
     pub(super) root: String,
     pub(super) hosts: Vec<(String, u16)>,
-    pub(super) secure: bool,
     endpoint: Endpoint,
     /// The host to try first, modulo their number.
     next: AtomicUsize,
 }
 
 impl Servers {
-    pub(super) fn new(setup: &Setup) -> Result<Self, StoreError> {
-        let endpoint = setup.endpoint.clone();
+    pub(super) fn new(setup: Setup) -> Result<Self, StoreError> {
+        let Setup { name, namespace, endpoint, events, .. } = setup;
         let (path, hosts) = (endpoint.path()?, endpoint.hosts(2181)?);
         if let Some((option, _)) = endpoint.options()?.first() {
             return Err(StoreError::config(format_args!(
@@ -95,44 +99,24 @@ impl Servers {
             )));
         }
         let slash = if path.is_empty() { "" } else { "/" };
-        let root = format!("{slash}{}/{}", path, setup.namespace);
+        let root = format!("{slash}{path}/{namespace}");
         if root == "/zookeeper" {
-            return Err(StoreError::config(
-                "/zookeeper is the server's own; use another namespace",
-            ));
+            return Err(StoreError::config(root + " is the server's own; use another namespace"));
         }
         let next = AtomicUsize::new(fastrand::u16(..).into());
-        Ok(Self { root, hosts, secure: is_secure(&endpoint), endpoint, next })
+        Ok(Self { name, events, shortest: Mutex::default(), root, hosts, endpoint, next })
     }
 
     /// Opens a session that asks for `timeout`, which the server may clamp.
     pub(super) async fn open(&self, timeout: Duration) -> Result<Connection, StoreError> {
-        let connector = || Client::connector().with_session_timeout(timeout);
         // A server that is busy, or has only just started, may miss the first handshake.
         let patient = Moment::now() + Duration::from_secs(3);
         for _ in (0..8).take_while(|_| Moment::now() < patient) {
-            if let Ok(connection) = self.dial(connector(), timeout).await? {
+            if let Ok(connection) = self.dial(None, timeout).await? {
                 return Ok(connection);
             }
         }
         Err(self.explain().await)
-    }
-
-    /// Takes up `session` on a new connection, or finds that it has expired.
-    pub(super) async fn resume(
-        &self,
-        session: &SessionInfo,
-        timeout: Duration,
-    ) -> Result<Option<Connection>, StoreError> {
-        self.next.fetch_add(1, Ordering::Relaxed);
-        let connector = Client::connector().with_session_timeout(timeout);
-        match self.dial(connector.with_session(session.clone()), timeout).await? {
-            Ok(connection) => Ok(Some(connection)),
-            Err(Error::SessionExpired) => Ok(None),
-            Err(_) => Err(StoreError::unavailable(
-                "the connection to ZooKeeper broke, and no server with a quorum answers",
-            )),
-        }
     }
 
     /// The timeout that the server gives a session that asks for `wanted`.
@@ -146,7 +130,8 @@ impl Servers {
     /// The server's `minSessionTimeout`.
     pub(super) async fn shortest(&self) -> Result<Duration, StoreError> {
         // The crate sends the low 32 bits, here 1 ms, and times the handshake by the whole.
-        self.clamp(Duration::from_millis((1 << 32) + 1)).await
+        let shortest = self.clamp(Duration::from_millis((1 << 32) + 1)).await?;
+        Ok(*self.shortest.lock().insert(shortest))
     }
 
     /// The server's `minSessionTimeout` and `maxSessionTimeout`.
@@ -155,26 +140,35 @@ impl Servers {
         Ok(tokio::try_join!(self.shortest(), longest)?.into())
     }
 
-    /// Tries each host once. The outer error is this side's: a file, a callback, a setting.
-    async fn dial(
+    /// Tries each host once, for a new session or to take up an earlier one, which starts at the
+    /// next host. The outer error is this side's: a file, a callback, a setting.
+    pub(super) async fn dial(
         &self,
-        connector: Connector,
+        session: Option<&SessionInfo>,
         timeout: Duration,
     ) -> Result<Result<Connection, Error>, StoreError> {
         let silence = (timeout / 5).clamp(Duration::from_secs(1), Duration::from_secs(2));
-        let mut connector = connector.with_fail_eagerly().with_connection_timeout(silence);
+        let connector = Client::connector().with_session_timeout(timeout).with_fail_eagerly();
+        let mut connector = connector.with_connection_timeout(silence);
+        if let Some(session) = session {
+            connector = connector.with_session(session.clone());
+            self.next.fetch_add(1, Ordering::Relaxed);
+        }
         let login = self.login().await?;
         if let Some(login) = &login {
             connector = connector.with_auth("digest", login.as_bytes());
         }
         #[cfg(feature = "tls")]
-        if self.secure {
+        if is_secure(&self.endpoint) {
             connector = connector.with_tls(super::tls::options(&self.endpoint)?);
         }
         let first = self.next.load(Ordering::Relaxed);
         for turn in first..first + self.hosts.len() {
             let (host, port) = &self.hosts[turn % self.hosts.len()];
-            let address = format!("tcp{}://[{host}]:{port}", if self.secure { "+tls" } else { "" });
+            let address = format!(
+                "tcp{}://[{host}]:{port}",
+                if is_secure(&self.endpoint) { "+tls" } else { "" }
+            );
             let (dialled, adopter) = (Moment::now(), Adopter::default());
             let mut connecting = pin!(connector.clone().connect(&address));
             let connected = poll_fn(|context| {
@@ -240,12 +234,13 @@ impl Servers {
             Err(_) => return StoreError::unavailable("no answer"),
         };
         #[cfg(feature = "tls")]
-        if self.secure
+        if is_secure(&self.endpoint)
             && let Err(error) = super::tls::shake(&self.endpoint, host, _socket).await
         {
             return error;
         }
-        let tls = if self.secure { "wants a client certificate" } else { "expects zks://" };
+        let tls =
+            if is_secure(&self.endpoint) { "wants a client certificate" } else { "expects zks://" };
         StoreError::unavailable(format_args!(
             "it takes connections, so check whether it has a quorum, is at maxClientCnxns or {tls}"
         ))
@@ -258,13 +253,12 @@ mod tests {
     use dlock_testkit::{Config, ZooKeeper};
 
     use super::*;
-    use crate::store::Events;
 
     fn servers(server: &ZooKeeper) -> Servers {
         let (endpoint, events) = (Endpoint::new(&server.url()), Events::new(1, |_| {}));
         let (name, namespace) = ("zk".into(), "test".into());
         let setup = Setup { name, namespace, endpoint, table: None, create_tables: None, events };
-        Servers::new(&setup).unwrap()
+        Servers::new(setup).unwrap()
     }
 
     #[tokio::test]

@@ -36,7 +36,7 @@ impl Session {
 
     /// Returns whether a claim still waits.
     fn report(&self, wire: &Wire, key: Digest) -> bool {
-        let events = &self.shared.events;
+        let events = &self.servers.events;
         let seen = self.view(key, |queue| {
             let front = queue.take_news().then(|| queue.front(events.client(), wire.now()));
             (front, queue.first_waiter().is_some())
@@ -66,9 +66,7 @@ impl Session {
                     self.view(key, |queue| {
                         for (ticket, found) in tickets.into_iter().zip(found) {
                             match found {
-                                Some((node, _)) if queue.get(ticket).is_some() => {
-                                    queue.learn(node);
-                                }
+                                Some(node) if queue.get(ticket).is_some() => _ = queue.learn(node),
                                 _ => queue.forget(ticket),
                             }
                         }

@@ -117,7 +117,7 @@ impl Session {
     /// Answers for the claims that are in their queues.
     fn answer(&self, wire: &Wire, jobs: &mut [Job], handed: Moment) {
         let (lease, now) = (wire.tenure.lock().lease(handed), wire.now());
-        let client = self.shared.events.client();
+        let client = self.servers.events.client();
         let mut fronts = HashMap::default();
         for job in jobs.iter_mut().filter(|job| job.answer.is_none()) {
             let Place::At(ticket) = job.place else { continue };
@@ -127,9 +127,8 @@ impl Session {
                     return Some(None);
                 }
                 let front = fronts.entry(job.key).or_insert_with(|| queue.front(client, now));
-                let (holds, first) = Queue::standing(front, ticket);
-                queue.get(ticket)?.waiting = !holds;
-                Some((!first).then(|| front.clone()))
+                queue.get(ticket)?.waiting = front.last().is_none_or(|last| last.ticket < ticket);
+                Some(front.first().is_none_or(|it| it.ticket != ticket).then(|| front.clone()))
             });
             job.answer = match front.flatten() {
                 Some(front) => Some(Answer::Live(Live::new(ticket, lease, front))),

@@ -66,6 +66,8 @@ pub(super) fn claim_name(path: &str) -> &str {
 #[derive(Clone, Debug)]
 pub(super) struct Node {
     pub(super) path: String,
+    /// Its key, if the node was read and made sense.
+    pub(super) key: Option<Key>,
     pub(super) claim: Claim,
     /// When it was appended, in milliseconds of the server's clock.
     pub(super) born: i64,
@@ -78,19 +80,17 @@ impl Node {
     pub(super) fn appended(path: String, request: &Request, ticket: Ticket, born: i64) -> Self {
         let owner = Some(request.owner.clone());
         let claim = Claim { id: request.id, ticket, mode: request.mode, owner, left: None };
-        Self { path, claim, born, kept_until: None, revoked: false }
+        Self { path, key: None, claim, born, kept_until: None, revoked: false }
     }
 
     /// Data that makes no sense reads as an exclusive claim without a key, so that it admits
     /// nobody.
-    pub(super) fn read(path: String, data: &[u8], stat: &Stat) -> (Self, Option<Key>) {
-        let id = ClaimId::from_u128(stat.czxid as u128);
-        let ticket = stat.czxid as Ticket;
-        let claim = Claim { id, ticket, mode: Mode::Exclusive, owner: None, left: None };
-        let revoked = stat.version != 0;
-        let mut node = Self { path, claim, born: stat.ctime, kept_until: None, revoked };
-        let key = node.decode(data);
-        (node, key)
+    pub(super) fn read(path: String, data: &[u8], stat: &Stat) -> Self {
+        let (ticket, born, revoked) = (stat.czxid as Ticket, stat.ctime, stat.version != 0);
+        let claim = Claim::new(ClaimId::from_u128(ticket.into()), ticket, Mode::Exclusive);
+        let mut node = Self { path, key: None, claim, born, kept_until: None, revoked };
+        node.key = node.decode(data);
+        node
     }
 
     fn decode(&mut self, data: &[u8]) -> Option<Key> {

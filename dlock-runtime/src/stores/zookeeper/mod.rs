@@ -28,7 +28,7 @@ use zookeeper_client::Error;
 use self::{
     dial::Servers,
     layout::{Digest, SHARDS},
-    session::{Own, Place, Session, Shared},
+    session::{Own, Place, Session},
     wire::Wire,
 };
 use crate::store::{
@@ -41,20 +41,18 @@ const USUAL_TTL: Duration = dlock_macros::limit!(DEFAULT_TTL);
 
 /// Every step ends by itself, since a connection breaks after two seconds of silence.
 pub(super) async fn connect(setup: Setup) -> Result<Arc<dyn Store>, StoreError> {
-    let servers = Servers::new(&setup)?;
+    let servers = Arc::new(Servers::new(setup)?);
     // On a busy server, the shortest session may expire before it has opened.
     let shortest = async { Ok(servers.shortest().await.ok()) };
-    let (shortest, usual) = tokio::try_join!(shortest, servers.clamp(USUAL_TTL))?;
-    let shortest = Mutex::new(shortest);
-    let shared = Arc::new(Shared { name: setup.name, servers, events: setup.events, shortest });
-    let store = ZooKeeper { shared, usual, sessions: Arc::default() };
+    let (_, usual) = tokio::try_join!(shortest, servers.clamp(USUAL_TTL))?;
+    let store = ZooKeeper { servers, usual, sessions: Arc::default() };
     store.check_ttl(usual).await?;
     Ok(Arc::new(store))
 }
 
 #[derive(Clone)]
 struct ZooKeeper {
-    shared: Arc<Shared>,
+    servers: Arc<Servers>,
     /// The timeout nearest to [`USUAL_TTL`] that the server gives.
     usual: Duration,
     sessions: Arc<Mutex<Vec<Arc<Session>>>>,
@@ -69,7 +67,7 @@ impl ZooKeeper {
         if let Some(open) = sessions.iter().find(|open| open.ttl == ttl && open.has_room()) {
             return open.clone();
         }
-        let session = Session::start(self.shared.clone(), ttl);
+        let session = Session::start(self.servers.clone(), ttl);
         sessions.push(session.clone());
         session
     }
@@ -149,9 +147,8 @@ impl Store for ZooKeeper {
     }
 
     async fn diagnose(&self) -> Result<Vec<Finding>, StoreError> {
-        let servers = &self.shared.servers;
-        let bounds = servers.bounds().await?;
-        self.ask(async |wire| admin::diagnose(wire, bounds, servers.hosts.len()).await).await
+        let (bounds, hosts) = (self.servers.bounds().await?, self.servers.hosts.len());
+        self.ask(async |wire| admin::diagnose(wire, bounds, hosts).await).await
     }
 }
 

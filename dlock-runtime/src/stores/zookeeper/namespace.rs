@@ -2,9 +2,12 @@
 
 use std::collections::HashSet;
 
-use zookeeper_client::{Acl, Acls, AuthId, Client, CreateMode, Error, MultiWriter};
+use zookeeper_client::{Acl, Acls, AuthId, CreateMode, Error, MultiWriter};
 
-use super::layout::{CLOCK, FORMAT, SHARDS, shard_name};
+use super::{
+    dial::Connection,
+    layout::{CLOCK, FORMAT, SHARDS, shard_name},
+};
 use crate::store::StoreError;
 
 /// What a failed request means for the user.
@@ -25,12 +28,9 @@ pub(super) fn fault(error: impl Into<Error>, root: &str) -> StoreError {
 
 /// Checks the format and the rights at `root`, adds what is missing, and returns the ACL for new
 /// nodes.
-pub(super) async fn prepare(
-    client: &Client,
-    root: &str,
-    logged_in: bool,
-) -> Result<Vec<Acl>, StoreError> {
-    let marker = format!("dlock {FORMAT}");
+pub(super) async fn prepare(connection: &Connection, root: &str) -> Result<Vec<Acl>, StoreError> {
+    let Connection { client, logged_in, .. } = connection;
+    let (marker, failed) = (format!("dlock {FORMAT}"), |error: Error| fault(error, root));
     let mut raced = Error::RuntimeInconsistent;
     for _ in 0..4 {
         // A follower may lag behind whoever made the namespace.
@@ -42,18 +42,18 @@ pub(super) async fn prepare(
             Ok(((data, stat), (acl, _), children)) => {
                 // An administrator may have made the node, empty, to set its ACL.
                 if data.is_empty() && children.is_empty() {
-                    let marked = multi.add_set_data(root, marker.as_bytes(), Some(stat.version));
-                    marked.map_err(|error| fault(error, root))?;
+                    multi
+                        .add_set_data(root, marker.as_bytes(), Some(stat.version))
+                        .map_err(failed)?;
                 } else if data != marker.as_bytes() {
                     return Err(foreign(root, &data));
                 }
                 (unmask(acl, root)?, children)
             }
             Err(Error::NoNode) => {
-                let acl = if logged_in { Acls::creator_all() } else { Acls::anyone_all() };
+                let acl = if *logged_in { Acls::creator_all() } else { Acls::anyone_all() };
                 let options = CreateMode::Persistent.with_acls(acl);
-                let made = multi.add_create(root, marker.as_bytes(), &options);
-                made.map_err(|error| fault(error, root))?;
+                multi.add_create(root, marker.as_bytes(), &options).map_err(failed)?;
                 (acl.to_vec(), Vec::new())
             }
             Err(error) => return Err(fault(error, root)),
@@ -62,10 +62,9 @@ pub(super) async fn prepare(
         let options = CreateMode::Persistent.with_acls(Acls::new(&acl));
         let wanted = (0..SHARDS).map(shard_name).chain([CLOCK.to_owned()]);
         for name in wanted.filter(|name| !children.contains(name)) {
-            let made = multi.add_create(&format!("{root}/{name}"), &[], &options);
-            made.map_err(|error| fault(error, root))?;
+            multi.add_create(&format!("{root}/{name}"), &[], &options).map_err(failed)?;
         }
-        add_probe(&mut multi, root, &acl).map_err(|error| fault(error, root))?;
+        add_probe(&mut multi, root, &acl).map_err(failed)?;
         raced = match multi.commit().await.map_err(Error::from) {
             Ok(_) => return Ok(acl),
             Err(error @ (Error::NodeExists | Error::BadVersion)) => error,

@@ -7,7 +7,7 @@
 use std::collections::{HashSet, VecDeque};
 
 use super::layout::{Node, claim_name};
-use crate::store::{Claim, Front, Mode, Task, Ticket, grant};
+use crate::store::{Front, Mode, Task, Ticket, grant};
 
 pub(super) struct Entry {
     pub(super) node: Node,
@@ -129,12 +129,6 @@ impl Queue {
         self.waiter().map(|at| self.entries[at].node.claim.ticket)
     }
 
-    /// Whether the claim holds the key, and whether nothing is ahead of it. `front` is this view's.
-    pub(super) fn standing(front: &[Claim], ticket: Ticket) -> (bool, bool) {
-        let holds = front.last().is_some_and(|last| ticket <= last.ticket);
-        (holds, front.first().is_some_and(|first| first.ticket == ticket))
-    }
-
     /// The holders at the server's time `now`. A claim that `client` made in another session gets
     /// another id, so that the driver never takes it for a grant.
     pub(super) fn front(&self, client: u64, now: i64) -> Front {
@@ -197,13 +191,20 @@ mod tests {
     use proptest::{collection::vec, prelude::*};
 
     use super::*;
-    use crate::store::ClaimId;
+    use crate::store::{Claim, ClaimId};
 
     fn node(ticket: usize, code: i64) -> Node {
         let (ticket, mode) = (ticket as Ticket + 1, Mode::from_code(code).unwrap());
         let id = ClaimId { client: 7, serial: ticket };
         let claim = Claim { id, ticket, mode, owner: None, left: None };
-        Node { path: format!("/{ticket}"), claim, born: 0, kept_until: None, revoked: false }
+        Node {
+            path: format!("/{ticket}"),
+            key: None,
+            claim,
+            born: 0,
+            kept_until: None,
+            revoked: false,
+        }
     }
 
     proptest! {

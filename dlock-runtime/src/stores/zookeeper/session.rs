@@ -1,6 +1,6 @@
 //! One session, from its opening through any number of connections to its end.
 
-use std::{convert::Infallible, panic::AssertUnwindSafe, sync::Arc, time::Duration};
+use std::{panic::AssertUnwindSafe, sync::Arc, time::Duration};
 
 use foldhash::HashMap;
 use futures_util::FutureExt;
@@ -21,20 +21,13 @@ use super::{
     tenure::Tenure,
     wire::{Wire, Write},
 };
-use crate::store::{ClaimId, Events, Moment, StoreError, Ticket, back_off, log};
+use crate::store::{ClaimId, Moment, StoreError, Ticket, back_off, log};
 
 /// The end of a session is one transaction that names all its nodes. If that outgrows
 /// `jute.maxbuffer`, 1 MB by default, followers and restarts can't read the log.
 const PATH_BYTES: usize = 900_000;
 
-/// What all sessions of a store have in common.
-pub(super) struct Shared {
-    pub(super) name: String,
-    pub(super) servers: Servers,
-    pub(super) events: Events,
-    /// The server's `minSessionTimeout`, as last seen, if ever.
-    pub(super) shortest: Mutex<Option<Duration>>,
-}
+const NO_QUORUM: &str = "the connection to ZooKeeper broke, and no server with a quorum answers";
 
 /// A claim that this session has been asked to append.
 pub(super) struct Own {
@@ -81,7 +74,7 @@ enum Phase {
 /// A session whose timeout is the `ttl` of its claims.
 pub(super) struct Session {
     pub(super) ttl: Duration,
-    pub(super) shared: Arc<Shared>,
+    pub(super) servers: Arc<Servers>,
     pub(super) state: Mutex<State>,
     /// Signalled when claims stop being busy.
     pub(super) turn: Notify,
@@ -90,10 +83,10 @@ pub(super) struct Session {
 
 impl Session {
     /// Connects in the background. Dropping the session leaves its claims to expire.
-    pub(super) fn start(shared: Arc<Shared>, ttl: Duration) -> Arc<Self> {
+    pub(super) fn start(servers: Arc<Servers>, ttl: Duration) -> Arc<Self> {
         let state = Mutex::new(State { used: Moment::now(), ..State::default() });
         let phase = watch::Sender::new(Phase::Connecting);
-        let session = Arc::new(Self { ttl, shared, state, turn: Notify::new(), phase });
+        let session = Arc::new(Self { ttl, servers, state, turn: Notify::new(), phase });
         tokio::spawn(session.clone().live());
         session
     }
@@ -121,7 +114,7 @@ impl Session {
 
     pub(super) fn has_room(&self) -> bool {
         let state = self.state.lock();
-        let each = self.shared.servers.root.len() + CLAIM_PATH_LEN;
+        let each = self.servers.root.len() + CLAIM_PATH_LEN;
         !state.retired && state.claims.len() < PATH_BYTES / each
     }
 
@@ -129,7 +122,7 @@ impl Session {
     pub(super) fn fault(&self, error: impl Into<Error>) -> StoreError {
         let error = error.into();
         self.state.lock().retired |= matches!(error, Error::NoAuth | Error::NoNode);
-        fault(error, &self.shared.servers.root)
+        fault(error, &self.servers.root)
     }
 
     async fn live(self: Arc<Self>) {
@@ -140,15 +133,14 @@ impl Session {
         self.state.lock().queues.clear();
         let claims = std::mem::take(&mut self.state.lock().claims);
         for (id, _) in claims.iter().filter(|(_, own)| matches!(own.place, Place::At(_))) {
-            self.shared.events.lost(*id);
+            self.servers.events.lost(*id);
         }
     }
 
-    async fn serve(self: &Arc<Self>) -> Result<Infallible, StoreError> {
+    async fn serve(self: &Arc<Self>) -> Result<!, StoreError> {
         let mut connection = self.open().await?;
-        let root = &self.shared.servers.root;
-        let prepared =
-            connection.unless_broken(prepare(&connection.client, root, connection.logged_in));
+        let root = &self.servers.root;
+        let prepared = connection.unless_broken(prepare(&connection, root));
         let mut acl = match prepared.await.unwrap_or_else(|| Err(broken())) {
             Ok(acl) => acl,
             Err(error) => {
@@ -179,11 +171,10 @@ impl Session {
     }
 
     async fn open(&self) -> Result<Connection, StoreError> {
-        let Shared { servers, shortest, .. } = &*self.shared;
-        if Some(self.ttl) < *shortest.lock() {
+        if Some(self.ttl) < *self.servers.shortest.lock() {
             self.check_bounds().await?;
         }
-        let connection = servers.open(self.ttl).await?;
+        let connection = self.servers.open(self.ttl).await?;
         if connection.client.session_timeout() == self.ttl {
             return Ok(connection);
         }
@@ -193,8 +184,7 @@ impl Session {
     }
 
     async fn check_bounds(&self) -> Result<(), StoreError> {
-        let [shortest, longest] = self.shared.servers.bounds().await?;
-        *self.shared.shortest.lock() = Some(shortest);
+        let [shortest, longest] = self.servers.bounds().await?;
         if (shortest..=longest).contains(&self.ttl) {
             return Ok(());
         }
@@ -206,20 +196,16 @@ impl Session {
     }
 
     /// Puts a new connection to use.
-    async fn attach(
-        self: &Arc<Self>,
-        connection: &Connection,
-        acl: &[Acl],
-    ) -> Result<Arc<Wire>, Error> {
-        let Shared { servers, shortest, events, .. } = &*self.shared;
-        let client = connection.client.clone();
+    async fn attach(self: &Arc<Self>, new: &Connection, acl: &[Acl]) -> Result<Arc<Wire>, Error> {
+        let Servers { root, shortest, events, .. } = &*self.servers;
+        let client = new.client.clone();
         // The configuration lists an ensemble's members, and is empty on a lone server.
         let alone = client.get_config().await.is_ok_and(|(members, _)| members.is_empty());
         // The shortest timeout is two ticks, so this is a tick: twice what the leader's pings need.
         let tick = shortest.lock().unwrap_or(self.ttl) / 2;
         let relay = if alone { Duration::ZERO } else { tick.min(self.ttl / 3) };
-        let tenure = Tenure::new(client.session_timeout().min(self.ttl), relay, connection.dialled);
-        let wire = Wire::new(client, servers.root.clone(), acl.to_vec(), tenure);
+        let tenure = Tenure::new(client.session_timeout().min(self.ttl), relay, new.dialled);
+        let wire = Wire::new(client, root.clone(), acl.to_vec(), tenure);
         // Reads must not come from a follower that is behind the last connection's server.
         wire.confirm().await?;
         self.phase.send_replace(Phase::Up(wire.clone()));
@@ -275,19 +261,20 @@ impl Session {
     }
 
     async fn resume(self: &Arc<Self>, old: Connection) -> Result<Connection, StoreError> {
-        let Shared { name, servers, .. } = &*self.shared;
         let session = old.client.session().clone();
         drop(old);
         let pauses = [10, (self.ttl.as_millis() / 20).clamp(20, 400) as u64];
         for failures in (1..).take_while(|_| self.has_claims() && Arc::strong_count(self) > 1) {
-            match servers.resume(&session, self.ttl).await {
-                Ok(Some(connection)) => return Ok(connection),
-                Ok(None) => {
+            let error = match self.servers.dial(Some(&session), self.ttl).await {
+                Ok(Ok(connection)) => return Ok(connection),
+                Ok(Err(Error::SessionExpired)) => {
                     let expired = StoreError::unavailable("the ZooKeeper session has expired");
-                    return Err(expired).inspect_err(|error| log(Level::WARN, name, error));
+                    return Err(expired).inspect_err(|it| log(Level::WARN, &self.servers.name, it));
                 }
-                Err(error) => drop(self.phase.send_replace(Phase::Down(error))),
-            }
+                Ok(Err(_)) => StoreError::unavailable(NO_QUORUM),
+                Err(error) => error,
+            };
+            self.phase.send_replace(Phase::Down(error));
             sleep(back_off(failures, pauses, fastrand::u64(..))).await;
         }
         Err(broken())

@@ -18,7 +18,7 @@ use super::{
     layout::{CLOCK, KEPT, Node, shard_name},
     tenure::Tenure,
 };
-use crate::store::{Key, Moment, Ticket};
+use crate::store::{Moment, Ticket};
 
 /// Nodes per read, which keeps requests and replies under the default `jute.maxbuffer`.
 const READ_CHUNK: usize = 256;
@@ -174,11 +174,8 @@ impl Wire {
         Ok(self.list(slice::from_ref(&shard)).await?.remove(0))
     }
 
-    /// The claim at each of `paths`, also if it has been kept since, with its key.
-    pub(super) async fn read(
-        &self,
-        paths: &[String],
-    ) -> Result<Vec<Option<(Node, Option<Key>)>>, Error> {
+    /// The claim at each of `paths`, also if it has been kept since.
+    pub(super) async fn read(&self, paths: &[String]) -> Result<Vec<Option<Node>>, Error> {
         let mut nodes = Vec::with_capacity(paths.len());
         for chunk in paths.chunks(READ_CHUNK) {
             let mut multi = self.client.new_multi_reader();
@@ -209,7 +206,7 @@ impl Wire {
         names: impl Iterator<Item = &str>,
     ) -> Result<Vec<Node>, Error> {
         let paths: Vec<_> = names.map(|name| self.path(shard, name)).collect();
-        Ok(self.read(&paths).await?.into_iter().flatten().map(|(node, _)| node).collect())
+        Ok(self.read(&paths).await?.into_iter().flatten().collect())
     }
 }
 

@@ -143,7 +143,7 @@ impl Round {
         self.outcomes[node] = Some(outcome.map_err(Answer::Failed));
     }
 
-    fn answers(&self, at: usize) -> SmallVec<[Option<&Answer>; 5]> {
+    fn answers(&self, at: usize) -> SmallVec<Option<&Answer>, 5> {
         let answers = self.outcomes.iter().map(|outcome| match outcome.as_ref()? {
             Ok(outcome) => outcome.answers.get(at),
             Err(failed) => Some(failed),
@@ -151,7 +151,7 @@ impl Round {
         answers.collect()
     }
 
-    fn votes(&self, at: usize) -> SmallVec<[Vote; 5]> {
+    fn votes(&self, at: usize) -> SmallVec<Vote, 5> {
         let vote = |outcome: &Option<Result<Outcome, Answer>>| {
             let Outcome { rivals, answers, .. } = outcome.as_ref()?.as_ref().ok()?;
             let rival = rivals.iter().find(|(index, _)| *index == at);

@@ -32,7 +32,7 @@ impl Nodes {
         });
         let floor = floors.max().unwrap_or(1);
         let next = |last: u64| Some(last.max(floor) + count as u64);
-        self.proposed.fetch_update(Relaxed, Relaxed, next).unwrap_or_default().max(floor)
+        self.proposed.try_update(Relaxed, Relaxed, next).unwrap_or_default().max(floor)
     }
 
     /// Whether `node` has missed a few heartbeats.
@@ -44,7 +44,7 @@ impl Nodes {
 
     /// Fails if two of them have turned out to be one server.
     pub(super) fn check_distinct(&self) -> Result<(), StoreError> {
-        let mut seen = SmallVec::<[_; 5]>::new();
+        let mut seen = SmallVec::<_, 5>::new();
         for Redis { site, .. } in &self.all {
             let (server, second) = (site.shards[0].known.lock().server.clone(), &site.address);
             if let Some((_, first)) = seen.iter().find(|(it, _)| *it == server) {

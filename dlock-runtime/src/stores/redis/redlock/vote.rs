@@ -24,7 +24,7 @@ pub(super) fn majority(nodes: usize) -> usize {
 /// `patient` says whether a split vote should wait for such a node.
 pub(super) fn decide(verb: Verb, answers: &[Option<&Answer>], patient: bool) -> Option<Verdict> {
     let needed = majority(answers.len());
-    let (mut copies, mut errors) = (SmallVec::<[_; 5]>::new(), Vec::new());
+    let (mut copies, mut errors) = (SmallVec::<_, 5>::new(), Vec::new());
     let (mut pending, mut gone, mut refused, mut holder) = (0, 0, 0, None);
     for answer in answers {
         match answer {

@@ -6,9 +6,9 @@ use redis::{Value, cmd};
 
 use super::View;
 use crate::{
-    store::StoreError,
+    store::{Login, StoreError},
     stores::redis::{
-        connection::{Connection, login},
+        connection::Connection,
         settings::{Address, Settings},
     },
 };
@@ -16,17 +16,16 @@ use crate::{
 /// A Sentinel that wants a password gets its own from the URL, or else the primary's.
 pub(super) async fn open(address: &Address, settings: &Settings) -> Result<Connection, StoreError> {
     let mut connection = Connection::dial(address, settings).await?;
-    let mut credentials = settings.sentinel_login.clone();
-    if credentials.is_none() {
+    let mut login = settings.sentinel_login.clone();
+    if login.password.is_none() {
         connection.push(&cmd("PING"));
         if matches!(connection.receive().await?, Value::ServerError(e) if e.code() == "NOAUTH") {
-            credentials = Some(login(settings).await?.ok_or_else(|| {
-                let why = "this Sentinel needs a password; add ?sentinel_password= to the URL";
-                address.config(why)
-            })?);
+            login = settings.endpoint.login().await?;
+            let why = "this Sentinel needs a password; add ?sentinel_password= to the URL";
+            (login != Login::default()).ok_or_else(|| address.config(why))?;
         }
     }
-    connection.log_in(credentials).await?;
+    connection.log_in(login).await?;
     Ok(connection)
 }
 

@@ -1,6 +1,6 @@
 //! Wake-ups by `LISTEN`. Until one is seen to arrive, and whenever one doesn't, the client polls.
 
-use std::{convert::Infallible, time::Duration};
+use std::time::Duration;
 
 use sqlx::postgres::{PgListener, PgPoolOptions};
 use tokio::time::{Instant, sleep, timeout, timeout_at};
@@ -23,7 +23,7 @@ pub(super) async fn run(database: &Database) {
     }
 }
 
-async fn listen(database: &Database) -> Result<Infallible, StoreError> {
+async fn listen(database: &Database) -> Result<!, StoreError> {
     let silent = |_| StoreError::unavailable("notifications don't arrive");
     if database.run(include_str!("direct.sql"), no_holes).await?.trim() != "t" {
         return Err(StoreError::unavailable("the connection goes through a pooler"));
