@@ -73,26 +73,18 @@ impl Lease {
             }
         }
 
-        let reply = call.invoke_async::<Value>(connection).await;
-        let (part, fence, replies) = match reply {
-            Ok(Value::Array(reply)) => match <[Value; 3]>::try_from(reply) {
-                Ok([Value::Int(part), Value::BulkString(fence), Value::Array(replies)]) => {
-                    (part, fence, replies)
-                }
-                _ => return Ok(Err(unexpected())),
-            },
-            other => return Ok(Err(other.err().unwrap_or_else(unexpected))),
+        let (part, fence, replies): (usize, Vec<u8>, _) = match call.invoke_async(connection).await
+        {
+            Ok(reply) => reply,
+            Err(error) => return Ok(Err(error)),
         };
         if part == 0 {
             return Ok(commands.query_async(&mut Answered(replies)).await);
         }
-        let read = || {
-            let part = usize::try_from(part - 1).ok().filter(|part| *part < self.0.parts.len())?;
-            let (format, rest) = str::from_utf8(&fence).ok()?.split_once(' ')?;
-            Some((part, format.parse().ok()?, rest.parse().unwrap_or_default()))
-        };
-        if let Some((part, format, token)) = read() {
-            self.judge_fence(part, format, token)?;
+        if part <= self.0.parts.len()
+            && let Some((format, token)) = parse(&fence)
+        {
+            self.judge_fence(part - 1, format, token)?;
         }
         Err(config(format!("something else wrote to a key `dlock:{namespace}:fence*`; delete it")))
     }
@@ -107,6 +99,12 @@ fn name(namespace: &str, key: &str) -> String {
     }
 }
 
+/// A fence's format and token. Another format may have something else in the token's place.
+fn parse(fence: &[u8]) -> Option<(i64, u64)> {
+    let (format, token) = str::from_utf8(fence).ok()?.split_once(' ')?;
+    Some((format.parse().ok()?, token.parse().unwrap_or_default()))
+}
+
 /// The part of a Redis key that decides its slot.
 fn hash_tag(key: &[u8]) -> &[u8] {
     let inside = key.iter().position(|&byte| byte == b'{').map(|open| &key[open + 1..]);
@@ -114,16 +112,12 @@ fn hash_tag(key: &[u8]) -> &[u8] {
     tag.filter(|tag| !tag.is_empty()).unwrap_or(key)
 }
 
-fn unexpected() -> redis::RedisError {
-    (ErrorKind::UnexpectedReturnType, "not a reply of dlock's fence script").into()
-}
-
 /// Gives a pipeline the script's replies, since only it knows which it ignores.
 struct Answered(Vec<Value>);
 
 impl ConnectionLike for Answered {
     fn req_packed_command<'a>(&'a mut self, _: &'a Cmd) -> RedisFuture<'a, Value> {
-        Box::pin(ready(Err(unexpected())))
+        Box::pin(ready(Err((ErrorKind::Client, "only a pipeline can be fenced").into())))
     }
 
     fn req_packed_commands<'a>(
