@@ -178,15 +178,17 @@ struct Peer {
     /// The round that it was last asked in, and whether it has yet to answer.
     round: u64,
     busy: bool,
-    last: Option<(Moment, Result<View, StoreError>)>,
+    /// When its last answer, or failure, was asked for.
+    asked: Moment,
+    failure: Option<StoreError>,
     /// Its last good answer. The voters that it named are still asked while it is down.
     known: Option<View>,
 }
 
 impl Peer {
+    /// What it says, unless it is down.
     fn view(&self) -> Option<(Moment, &View)> {
-        let (asked, view) = self.last.as_ref()?;
-        Some((*asked, view.as_ref().ok()?))
+        self.known.as_ref().filter(|_| self.failure.is_none()).map(|view| (self.asked, view))
     }
 }
 
@@ -205,26 +207,24 @@ impl Census {
                 let peer = peers.entry(address.clone()).or_default();
                 if !peer.busy && peer.round < round {
                     (peer.round, peer.busy) = (round, true);
-                    let due = peer.last.as_ref().map_or(Moment(0), |(asked, _)| *asked + SPACING);
-                    polls.push(self.poll(address, peer.connection.take(), due));
+                    polls.push(self.poll(address, peer.connection.take(), peer.asked + SPACING));
                 }
             }
             self.tally.send_modify(|tally| {
                 tally.count(peers.values().filter_map(Peer::view).collect());
-                tally.complete = peers.values().all(|peer| peer.last.is_some());
-                let results = peers.values().filter_map(|peer| peer.last.as_ref());
-                tally.failures =
-                    results.filter_map(|(_, view)| view.as_ref().err().cloned()).collect();
+                tally.complete =
+                    peers.values().all(|it| it.known.is_some() || it.failure.is_some());
+                tally.failures = peers.values().filter_map(|peer| peer.failure.clone()).collect();
             });
             tokio::select! {
                 () = self.asked.notified() => round += 1,
                 Some((address, asked, result)) = polls.next() => {
                     let peer = peers.entry(address).or_default();
-                    let view = result.map(|(connection, view)| {
-                        (peer.connection, peer.known) = (Some(connection), Some(view.clone()));
-                        view
-                    });
-                    (peer.busy, peer.last) = (false, Some((asked, view)));
+                    (peer.busy, peer.asked) = (false, asked);
+                    peer.failure = result.as_ref().err().cloned();
+                    if let Ok((connection, view)) = result {
+                        (peer.connection, peer.known) = (Some(connection), Some(view));
+                    }
                 }
             }
         }
@@ -234,17 +234,15 @@ impl Census {
     /// once said is dropped as soon as two that answer know better.
     fn forget_departed(peers: &mut HashMap<Address, Peer>) {
         let views: Vec<_> = peers.values().filter_map(Peer::view).collect();
-        let named = |address: &Address| {
-            views.iter().any(|(_, view)| view.others.iter().any(|(_, other)| other == address))
-        };
-        let down = peers.iter().filter(|(_, peer)| peer.view().is_none());
-        let departed: Vec<_> = down
-            .map(|(address, _)| address)
-            .filter(|it| views.len() > 1 && !named(it))
-            .cloned()
-            .collect();
-        for address in departed {
-            peers.entry(address).and_modify(|peer| peer.known = None);
+        if views.len() < 2 {
+            return;
+        }
+        let others = views.iter().flat_map(|(_, view)| &view.others);
+        let named: Vec<_> = others.map(|(_, address)| address.clone()).collect();
+        for (address, peer) in peers {
+            if peer.failure.is_some() && !named.contains(address) {
+                peer.known = None;
+            }
         }
     }
 
