@@ -3,11 +3,7 @@
 use std::sync::Arc;
 
 use foldhash::HashMap;
-use futures_util::{
-    StreamExt,
-    future::{OptionFuture, join_all},
-    stream::FuturesUnordered,
-};
+use futures_util::{StreamExt, future::join_all, stream::FuturesUnordered};
 use tokio::time::{Instant, sleep_until};
 use tracing::Level;
 
@@ -18,7 +14,6 @@ use super::{
     settings::Address,
     site::Site,
     subscriber,
-    topology::Census,
 };
 use crate::store::{Moment, StoreError, Task, log};
 
@@ -32,14 +27,17 @@ struct Pulse {
 
 /// Does all that a site needs while it is in use. Never returns.
 pub(super) async fn run(site: Arc<Site>) {
-    tokio::join!(OptionFuture::from(site.census.as_ref().map(Census::run)), beat_on_all(&site));
+    let Some(census) = &site.census else { return beat_on_all(&site).await };
+    tokio::join!(census.run(), async {
+        census.counted().await;
+        beat_on_all(&site).await;
+    });
 }
 
 /// Beats on every server at its own pace, so that a frozen one holds up no other.
 async fn beat_on_all(site: &Arc<Site>) {
     let mut pulses: HashMap<Address, Pulse> = HashMap::default();
     let mut beats = FuturesUnordered::new();
-    OptionFuture::from(site.census.as_ref().map(Census::counted)).await;
     for turn in 0usize.. {
         for (address, _) in site.servers() {
             let subscriber = &mut pulses.entry(address.clone()).or_default().subscriber;

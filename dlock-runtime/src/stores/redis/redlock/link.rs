@@ -169,7 +169,7 @@ impl Round {
         });
         let (errors, nodes): (Vec<_>, _) = (errors.collect(), self.outcomes.len());
         let is_quorate = nodes - errors.len() >= vote::majority(nodes);
-        if is_quorate { Ok(()) } else { Err(vote::no_majority(nodes, 0, &errors)) }
+        is_quorate.ok_or_else(|| vote::no_majority(nodes, 0, &errors))
     }
 
     /// Takes back the `lost` appends from the nodes that granted them, now or later.

@@ -31,8 +31,7 @@ impl Nodes {
             (known.clock.time + elapsed.as_micros() as u64).max(known.ticket + 1)
         });
         let floor = floors.max().unwrap_or(1);
-        let next = |last: u64| Some(last.max(floor) + count as u64);
-        self.proposed.try_update(Relaxed, Relaxed, next).unwrap_or_default().max(floor)
+        self.proposed.update(Relaxed, Relaxed, |last| last.max(floor) + count as u64).max(floor)
     }
 
     /// Whether `node` has missed a few heartbeats.
