@@ -6,7 +6,6 @@
 
 use std::{
     fs, io,
-    mem::replace,
     path::{self, Path, PathBuf},
     str::FromStr,
     sync::Arc,
@@ -179,10 +178,12 @@ impl Connection for OpenFile {
         };
         // A removal that is lost in a crash only leaves a claim to expire.
         let durable = batch.steps.iter().any(|step| !matches!(step.op, Op::Remove | Op::Pass));
-        if !matches!(call, Call::Read(_)) && replace(&mut self.durable, durable) != durable {
+        if !matches!(call, Call::Read(_)) && durable != self.durable {
             let pragma =
                 format!("PRAGMA synchronous = {}", if durable { "FULL" } else { "NORMAL" });
             sqlx::raw_sql(AssertSqlSafe(pragma)).execute(&mut self.connection).await?;
+            // Only now, since a call that finds the file busy is repeated on this connection.
+            self.durable = durable;
         }
         let steps: Vec<_> = batch.steps.iter().map(json).collect();
         let query =
