@@ -64,7 +64,10 @@ pub(super) enum Call<'a> {
 /// One backend's database.
 #[async_trait]
 pub(super) trait Server: Send + Sync {
-    fn profile(&self) -> Profile;
+    /// By default, that of a database on the network.
+    fn profile(&self) -> Profile {
+        Profile { removals_apart: true, transactions: true, ..Profile::default() }
+    }
 
     async fn open(&self) -> Result<Box<dyn Connection>, StoreError>;
 

@@ -1,5 +1,6 @@
 //! How to reach a database server: its URL, TLS and credentials.
 
+use sqlx::ConnectOptions;
 use url::Url;
 
 use crate::store::{Endpoint, StoreError};
@@ -19,13 +20,12 @@ pub(super) struct Grammar<O> {
     pub(super) password: fn(O, &str) -> O,
 }
 
-impl<O> Grammar<O> {
-    /// Adds the TLS files and the login, as they are now.
-    pub(super) async fn add_secrets(
-        &self,
-        endpoint: &Endpoint,
-        mut options: O,
-    ) -> Result<O, StoreError> {
+impl<O: ConnectOptions> Grammar<O> {
+    /// How to connect now: with the callback's credentials, and the TLS files as they are. Also
+    /// returns whether the server will be verified.
+    pub(super) async fn options(&self, endpoint: &Endpoint) -> Result<(O, bool), StoreError> {
+        let (url, verified) = url(endpoint, self)?;
+        let mut options = O::from_url(&url)?;
         if let Some(tls) = &endpoint.tls {
             let pem = tls.read()?;
             options = pem.ca.into_iter().fold(options, self.trust);
@@ -35,7 +35,8 @@ impl<O> Grammar<O> {
         }
         let login = endpoint.login().await?;
         options = login.user.as_deref().into_iter().fold(options, self.user);
-        Ok(login.password.as_deref().into_iter().fold(options, self.password))
+        options = login.password.as_deref().into_iter().fold(options, self.password);
+        Ok((options, verified))
     }
 }
 
@@ -43,7 +44,7 @@ impl<O> Grammar<O> {
 /// to. Also returns whether the server will be verified.
 ///
 /// No error repeats any of the URL but an option's name.
-pub(super) fn url<O>(endpoint: &Endpoint, grammar: &Grammar<O>) -> Result<(Url, bool), StoreError> {
+fn url<O>(endpoint: &Endpoint, grammar: &Grammar<O>) -> Result<(Url, bool), StoreError> {
     let Grammar { ca, others, modes: [off, offered, issuer, full], .. } = *grammar;
     let (given, _) = (endpoint.options()?, endpoint.path()?);
     let mut url = Url::parse(endpoint.place()).map_err(|error| {

@@ -41,9 +41,8 @@ pub(super) struct Picker {
 impl Picker {
     async fn lone(&mut self, step: &Step<'_>) -> Result<String, sqlx::Error> {
         let done = loop {
-            match send(&mut self.connection, statements::lone(&self.tables, step, self.prepares))
-                .await
-            {
+            let sql = statements::lone(&self.tables, step, self.prepares);
+            match send(&mut self.connection, sql).await {
                 Err(error) if self.prepares && is_too_many_prepared(&error) => {
                     self.prepares = false;
                 }

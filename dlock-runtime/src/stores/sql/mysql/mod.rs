@@ -14,10 +14,10 @@ use super::{
     dialect::{Connection, Dialect, Server},
     fault::Cause,
     no_holes,
-    options::{self, Grammar},
+    options::Grammar,
     transaction::{Pool, Rejection, Scripts, pool::lazy},
 };
-use crate::store::{Endpoint, Profile, StoreError, async_trait};
+use crate::store::{Endpoint, StoreError, async_trait};
 
 pub(crate) static DIALECT: Dialect = Dialect {
     name: "MySQL",
@@ -48,12 +48,10 @@ const GRAMMAR: Grammar<MySqlConnectOptions> = Grammar {
     password: MySqlConnectOptions::password,
 };
 
-/// How to connect now: with the callback's credentials, and the TLS files as they are.
 pub(super) async fn options(endpoint: &Endpoint) -> Result<MySqlConnectOptions, StoreError> {
-    let (url, verified) = options::url(endpoint, &GRAMMAR)?;
+    let (options, verified) = GRAMMAR.options(endpoint).await?;
     // Managed servers take their short-lived passwords in the clear, inside TLS.
-    let options = MySqlConnectOptions::from_url(&url)?.enable_cleartext_plugin(verified);
-    GRAMMAR.add_secrets(endpoint, options).await
+    Ok(options.enable_cleartext_plugin(verified))
 }
 
 pub(super) fn cause(error: &MySqlDatabaseError) -> Cause {
@@ -73,10 +71,6 @@ struct MySql(Endpoint, Tables);
 
 #[async_trait]
 impl Server for MySql {
-    fn profile(&self) -> Profile {
-        Profile { removals_apart: true, transactions: true, ..Profile::default() }
-    }
-
     async fn open(&self) -> Result<Box<dyn Connection>, StoreError> {
         let options = options(&self.0).await?.disable_statement_logging();
         // The session's script sets all of this.

@@ -138,17 +138,15 @@ fn take_and_free<'t>(
     taken: &[&Step<'_>],
     freed: &[&Step<'_>],
 ) -> Sql<'t> {
-    let named = || taken.iter().map(|step| (&step.name, step));
+    let steps = || taken.iter().copied();
     sql.fill(script, |sql, hole| match hole {
-        "taken" => sql.list(taken.iter().copied(), Sql::name),
+        "taken" => sql.list(steps(), Sql::name),
         "freed" => sql.list(freed.iter().copied(), Sql::name),
         "ids" => sql.list(freed.iter().copied(), Sql::id),
-        "id" => {
-            sql.lookup("name", named().map(|(name, it)| (name, it.id.to_be_bytes())), Sql::bytes)
-        }
-        "owner" => sql.lookup("name", named().map(|(name, it)| (name, it.owner)), Sql::bytes),
-        "mode" => sql.lookup("name", named().map(|(name, it)| (name, it.mode)), Sql::number),
-        _ => sql.lookup("name", named().map(|(name, it)| (name, it.ttl)), Sql::number),
+        "id" => sql.lookup("name", steps().map(|it| (&it.name, it.id.to_be_bytes())), Sql::bytes),
+        "owner" => sql.lookup("name", steps().map(|it| (&it.name, it.owner)), Sql::bytes),
+        "mode" => sql.lookup("name", steps().map(|it| (&it.name, it.mode)), Sql::number),
+        _ => sql.lookup("name", steps().map(|it| (&it.name, it.ttl)), Sql::number),
     });
     sql
 }

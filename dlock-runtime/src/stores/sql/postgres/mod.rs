@@ -18,10 +18,10 @@ use super::{
     database::Database,
     dialect::{self, Call, Connection, Dialect, Server},
     fault::Cause,
-    options::{self, Grammar},
+    options::Grammar,
     transaction::{Pool, Rejection, Scripts, pool::lazy},
 };
-use crate::store::{Endpoint, Profile, StoreError, async_trait};
+use crate::store::{Endpoint, StoreError, async_trait};
 
 pub(crate) static DIALECT: Dialect = Dialect {
     name: "PostgreSQL",
@@ -57,15 +57,13 @@ const GRAMMAR: Grammar<PgConnectOptions> = Grammar {
     password: PgConnectOptions::password,
 };
 
-/// How to connect now: with the callback's credentials, and the TLS files as they are.
 pub(super) async fn options(endpoint: &Endpoint) -> Result<PgConnectOptions, StoreError> {
-    let (url, _) = options::url(endpoint, &GRAMMAR)?;
-    // PgBouncer refuses this start-up parameter.
-    let mut options = PgConnectOptions::from_url(&url)?.extra_float_digits(None);
+    let (mut options, _) = GRAMMAR.options(endpoint).await?;
     if options.get_application_name().is_none() {
         options = options.application_name("dlock");
     }
-    GRAMMAR.add_secrets(endpoint, options).await
+    // PgBouncer refuses this start-up parameter.
+    Ok(options.extra_float_digits(None))
 }
 
 /// sqlx yields some 800 times while it hashes a password. On a busy runtime each yield waits for
@@ -104,10 +102,6 @@ struct Postgres(Endpoint, Tables);
 
 #[async_trait]
 impl Server for Postgres {
-    fn profile(&self) -> Profile {
-        Profile { removals_apart: true, transactions: true, ..Profile::default() }
-    }
-
     async fn open(&self) -> Result<Box<dyn Connection>, StoreError> {
         let options = options(&self.0).await?.disable_statement_logging();
         Ok(Box::new((log_in(options.connect()).await?, self.1.clone())))
