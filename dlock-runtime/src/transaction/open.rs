@@ -1,6 +1,7 @@
 //! One transaction on one connection, from its start to its commit or rollback.
 
 use std::{
+    mem::DropGuard,
     sync::{Arc, atomic::Ordering::SeqCst},
     time::Duration,
 };
@@ -8,6 +9,7 @@ use std::{
 use crate::{
     error::{LockError, Loss, error},
     lease::hold::Hold,
+    lock::Purpose,
     store::{Moment, PASS_BITS},
     stores::sql::{
         Sql,
@@ -52,13 +54,7 @@ enum State {
 }
 
 /// Keeps a hold's keys from being freed or handed on while a commit under them may still land.
-struct Committing(triomphe::Arc<Hold>);
-
-impl Drop for Committing {
-    fn drop(&mut self) {
-        self.0.unpin();
-    }
-}
+type Committing = DropGuard<triomphe::Arc<Hold>, fn(triomphe::Arc<Hold>)>;
 
 /// What is behind a body's error.
 pub(super) enum Blame {
@@ -99,13 +95,24 @@ impl Open {
         self.seen.as_ref().map(|_| self.clock[0])
     }
 
-    /// Begins under the hold's claims.
-    pub(super) async fn begin_row(&mut self) -> sqlx::Result<()> {
-        self.begin(self.shared.scripts.begin_row).await
+    /// Begins under the hold's claims, or if it is optimistic under none. Returns `false` if it is,
+    /// and a key has a claim.
+    pub(super) async fn begin(&mut self, purpose: Purpose) -> sqlx::Result<bool> {
+        let script = match purpose {
+            Purpose::Row => self.shared.scripts.begin_row,
+            _ if self.note_tickets().await? => self.shared.scripts.begin_optimistic,
+            _ => return Ok(false),
+        };
+        self.state = State::Begun;
+        let (sent, sql) = (Moment::now(), self.sql(script));
+        let (limit, is_own) = (self.shared.step(), self.shared.given.is_none());
+        self.connection().begin(limit, sql, is_own).await?;
+        self.clock = [sent, Moment::now()];
+        Ok(true)
     }
 
-    /// Begins under no claims and sets the hold's tokens. Returns `false` if a key has a claim.
-    pub(super) async fn begin_optimistic(&mut self) -> sqlx::Result<bool> {
+    /// Notes each key's last ticket and sets the hold's tokens, unless a key has a claim.
+    async fn note_tickets(&mut self) -> sqlx::Result<bool> {
         let mut tickets = self.tickets(String::new(), self.ttl).await?;
         let count = self.names.len();
         let known = |tickets: &[i64]| tickets.len() == count && tickets.iter().all(|it| *it > 0);
@@ -120,20 +127,21 @@ impl Open {
             part.token.store((ticket.cast_unsigned() + 1) << PASS_BITS, SeqCst);
         }
         self.seen = Some(tickets);
-        self.begin(self.shared.scripts.begin_optimistic).await.map(|()| true)
+        Ok(true)
     }
 
     /// Commits, in one message that first checks the lock. If the call is to `free` its keys
     /// straight afterwards, the commit does that too where it can. If it `may_retry`, losing a
     /// deadlock is a conflict.
     pub(super) async fn commit(&mut self, free: bool, may_retry: bool) -> Result<(), LockError> {
-        if let Some(rejection) = self.miscount() {
+        if let Some(rejection) = self.connection().miscount() {
             return Err(self.rejected(rejection, sqlx::Error::BeginFailed, may_retry).await);
         }
         if !self.hold.pin() {
             return Err(self.hold.error(&Loss::Released.into()));
         }
-        let (committing, scripts) = (Committing(self.hold.clone()), self.shared.scripts);
+        let committing: Committing = DropGuard::new(self.hold.clone(), |hold| hold.unpin());
+        let scripts = self.shared.scripts;
         if let Err(error) = self.note_time().await {
             let rejection = scripts.rejection(&error).unwrap_or(Rejection::Other);
             return Err(self.rejected(rejection, error, may_retry).await);
@@ -214,7 +222,7 @@ impl Open {
     /// it by having the key meanwhile, or by winning a deadlock and being about to commit.
     pub(super) async fn roll_back_and_blame(&mut self, ran: Duration) -> sqlx::Result<Blame> {
         let intact = self.sql(self.shared.scripts.intact);
-        let rejection = match self.miscount() {
+        let rejection = match self.connection().miscount() {
             Some(Rejection::Ended) => return Ok(Blame::Ended),
             Some(_) => return Ok(Blame::Body),
             None => match self.run(intact).await {
@@ -234,13 +242,6 @@ impl Open {
             _ => false,
         };
         Ok(if rival { Blame::Rival } else { Blame::Body })
-    }
-
-    /// What sqlx has done to the transaction, if it has rolled back a level of dlock's.
-    fn miscount(&mut self) -> Option<Rejection> {
-        let rejection =
-            if self.connection().depth() == 0 { Rejection::Ended } else { Rejection::Failed };
-        self.connection().miscount().is_lt().then_some(rejection)
     }
 
     /// A stale or vague reading of the database's clock would waste the lease, or overstate it.
@@ -281,15 +282,6 @@ impl Open {
         })
     }
 
-    async fn begin(&mut self, script: &str) -> sqlx::Result<()> {
-        self.state = State::Begun;
-        let (sent, sql) = (Moment::now(), self.sql(script));
-        let (limit, is_own) = (self.shared.step(), self.shared.given.is_none());
-        self.connection().begin(limit, sql, is_own).await?;
-        self.clock = [sent, Moment::now()];
-        Ok(())
-    }
-
     /// Runs `first`, then reads the keys' tickets. See `tickets.sql`.
     async fn tickets(&mut self, first: String, ttl: Duration) -> sqlx::Result<Vec<i64>> {
         let read = self.shared.tables().fill(self.shared.scripts.tickets, |sql, hole| match hole {
@@ -308,8 +300,7 @@ impl Open {
     }
 
     async fn end(&mut self, limit: Duration, sql: String) -> sqlx::Result<Vec<i64>> {
-        let (is_own, is_counted) =
-            (self.shared.given.is_none(), self.connection().miscount().is_eq());
+        let (is_own, is_counted) = (self.shared.given.is_none(), self.connection().is_counted());
         let numbers = self.connection().end(limit, sql, is_own).await?;
         if is_counted {
             self.state = State::Clean;

@@ -108,13 +108,7 @@ async fn begin(
     }
     let asked = Instant::now();
     let mut open = Open::new(shared, hold, ttl, shared.connection(limit).await?);
-    let begin = async {
-        match purpose {
-            Purpose::Row => open.begin_row().await.map(|()| true),
-            _ => open.begin_optimistic().await,
-        }
-    };
-    let begun = timeout(limit.saturating_sub(asked.elapsed()), begin).await;
+    let begun = timeout(limit.saturating_sub(asked.elapsed()), open.begin(purpose)).await;
     Ok(begun.map_err(|_| StoreError::timed_out(hold.backend.driver().timeout))??.then_some(open))
 }
 

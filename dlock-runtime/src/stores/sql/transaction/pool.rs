@@ -1,6 +1,6 @@
 //! sqlx's pools and connections, whichever database they are for.
 
-use std::{cmp::Ordering, io, time::Duration};
+use std::{io, time::Duration};
 
 use futures_util::TryStreamExt;
 use sqlx::{
@@ -9,6 +9,7 @@ use sqlx::{
 };
 use sqlx_core::transaction::TransactionManager;
 
+use super::Rejection;
 use crate::{
     store::{Endpoint, StoreError},
     stores::sql,
@@ -116,12 +117,14 @@ impl Pooled {
         sql: String,
         is_own: bool,
     ) -> sqlx::Result<()> {
-        if is_own && self.miscount().is_eq() {
-            return self.run(limit, format!("{sql};{}", self.levels().1)).await.map(drop);
+        if is_own && self.is_counted() {
+            let spare = self.spare().unwrap_or_default();
+            return self.run(limit, format!("{sql};{spare}")).await.map(drop);
         }
-        for sql in [Some(AssertSqlSafe(sql).into_sql_str()), None].into_iter().take(self.levels().0)
-        {
-            each!(self, it => within(limit, _Count::begin(it, sql)).await?);
+        let sql = AssertSqlSafe(sql).into_sql_str();
+        each!(self, it => within(limit, _Count::begin(it, Some(sql))).await?);
+        if self.spare().is_some() {
+            each!(self, it => within(limit, _Count::begin(it, None)).await?);
         }
         Ok(())
     }
@@ -135,7 +138,7 @@ impl Pooled {
     ) -> sqlx::Result<Vec<i64>> {
         // On the application's pool sqlx is left something to end. Its `ROLLBACK` goes out with the
         // pool's ping, so the caller does not wait for it.
-        if let (false, (2, spare)) = (is_own, self.levels()) {
+        if !is_own && let Some(spare) = self.spare() {
             sql = format!("{sql}BEGIN;{spare}");
         }
         let numbers = self.run(limit, sql).await?;
@@ -145,27 +148,35 @@ impl Pooled {
         Ok(numbers)
     }
 
-    /// How many levels of transaction sqlx counts.
-    pub(crate) fn depth(&self) -> usize {
+    /// Whether sqlx counts just the levels of transaction that [`begin`](Self::begin) leaves.
+    pub(crate) fn is_counted(&self) -> bool {
+        self.depth() == 1 + usize::from(self.spare().is_some())
+    }
+
+    /// What sqlx has done to the transaction, if it has rolled back one of those levels.
+    pub(crate) fn miscount(&self) -> Option<Rejection> {
+        match self.depth() {
+            0 => Some(Rejection::Ended),
+            1 if self.spare().is_some() => Some(Rejection::Failed),
+            _ => None,
+        }
+    }
+
+    fn depth(&self) -> usize {
         each!(self, it => _Count::get_transaction_depth(it))
     }
 
-    /// How that compares with what [`begin`](Self::begin) leaves.
-    pub(crate) fn miscount(&self) -> Ordering {
-        self.depth().cmp(&self.levels().0)
-    }
-
-    /// How many levels [`begin`](Self::begin) leaves, and the statement that makes the second.
+    /// The statement that makes a second level, where one is needed.
     ///
     /// When a body's own `begin` fails or is dropped, sqlx rolls back one level too many. Were that
     /// the transaction, PostgreSQL would commit the body's later statements one by one. So there it
     /// is a spare savepoint, under the name that sqlx would give it.
-    fn levels(&self) -> (usize, &'static str) {
+    fn spare(&self) -> Option<&'static str> {
         match self {
             #[cfg(feature = "postgres")]
-            Self::Postgres(_) => (2, "SAVEPOINT _sqlx_savepoint_1"),
+            Self::Postgres(_) => Some("SAVEPOINT _sqlx_savepoint_1"),
             #[cfg(feature = "mysql")]
-            Self::MySql(_) => (1, ""),
+            Self::MySql(_) => None,
         }
     }
 
