@@ -1,6 +1,12 @@
 //! Passwords that change while a program runs.
 
-use std::{any::TypeId, error::Error, sync::Arc, time::Duration};
+use std::{
+    any::TypeId,
+    error::Error,
+    panic::{AssertUnwindSafe, catch_unwind},
+    sync::Arc,
+    time::Duration,
+};
 
 use futures_util::{
     FutureExt,
@@ -86,8 +92,9 @@ impl CredentialsCallback {
         let runtime = RUNTIME.get_or_try_init(start).map_err(StoreError::unavailable)?;
         let ((answer, began), last) = {
             let State { call, last } = &mut *self.state.lock();
-            call.take_if(|(_, began)| Moment::now() >= *began + HUNG);
-            let new = || (self.clone().call(runtime).boxed().shared(), Moment::now());
+            let now = Moment::now();
+            call.take_if(|(_, began)| now >= *began + HUNG);
+            let new = || (self.clone().call(runtime, now).boxed().shared(), now);
             (call.get_or_insert_with(new).clone(), last.clone())
         };
         // A renewal can't wait. Any other caller would rather be late than log in with a stale token.
@@ -103,18 +110,23 @@ impl CredentialsCallback {
     }
 
     /// Starts at once, and goes on whether or not its answer is awaited.
-    fn call(self, runtime: &'static Handle) -> impl Future<Output = Fetched> {
-        let callback = Arc::clone(&self.callback);
-        let call = runtime.spawn_blocking(move || runtime.block_on(timeout(HUNG, callback())));
-        let noted = runtime.spawn(async move {
-            let fetched = call.await.map_err(|_| "it panicked".to_owned());
-            let fetched =
-                fetched.and_then(|it| it.map_err(|_| format!("no answer within {HUNG:?}"))?);
-            let State { call, last } = &mut *self.state.lock();
-            (*call, *last) = (None, fetched.clone().ok().or(last.take()));
+    fn call(self, runtime: &'static Handle, now: Moment) -> impl Future<Output = Fetched> {
+        let call = runtime.spawn_blocking(move || {
+            let ask = AssertUnwindSafe(|| runtime.block_on(timeout(HUNG, (self.callback)())));
+            let fetched = match catch_unwind(ask) {
+                Ok(Ok(fetched)) => fetched,
+                Ok(Err(_)) => Err(format!("no answer within {HUNG:?}")),
+                Err(_) => Err("it panicked".to_owned()),
+            };
+            let mut state = self.state.lock();
+            // If this call hung, a later one may have taken its place.
+            state.call.take_if(|(_, began)| *began == now);
+            if let Ok(credentials) = &fetched {
+                state.last = Some(credentials.clone());
+            }
             fetched
         });
-        noted.map(|fetched| fetched.unwrap_or_else(|error| Err(error.to_string())))
+        call.map(|fetched| fetched.unwrap_or_else(|error| Err(error.to_string())))
     }
 }
 
