@@ -30,7 +30,7 @@ impl Config {
     ///
     /// As [`connect`](Self::connect) and [`Registry::check_attributes`], or `Config` if different
     /// settings are already installed.
-    pub async fn install(self) -> Result<(), LockError> {
+    pub async fn install(mut self) -> Result<(), LockError> {
         let installed = match INSTALLED.get().filter(|_| !process::is_fork()) {
             Some(installed) => installed,
             None => {
@@ -39,6 +39,8 @@ impl Config {
                 INSTALLED.get_or_init(|| registry)
             }
         };
+        // Each call of `scheme` wraps its store anew, so two of them never compare equal.
+        self.schemes.clone_from(&installed.0.config.schemes);
         if installed.0.config != self {
             return Err(NOTHING.config(
                 "different settings are already installed; install once, or use `connect()` and \
