@@ -8,7 +8,7 @@ use zookeeper_client::Error;
 use super::{
     layout::{Digest, Node},
     queue::Queue,
-    session::{Own, Place, Session, State},
+    session::{Place, Session, State},
     wire::Wire,
 };
 use crate::store::{Action, Answer, Live, Moment, Request, StoreError};
@@ -24,10 +24,12 @@ pub(super) struct Job {
 
 impl Job {
     /// Takes on a request. A claim that has been removed or kept since is never brought back.
-    fn new(request: Request, own: Option<&mut Own>) -> Self {
-        let (key, place) = own.as_ref().map(|own| (own.key, own.place)).unwrap_or_default();
+    fn new(request: Request, state: &mut State) -> Self {
+        let own = state.claims.get_mut(&request.id);
+        let (key, place) = own.as_ref().map_or_default(|own| (own.key, own.place));
         let mut job = Self { request, key, place, has_turn: false, answer: None };
-        match (own.filter(|_| place != Place::Kept), &job.request.action) {
+        match (own, &job.request.action) {
+            _ if place == Place::Kept => job.answer = Some(Answer::Gone),
             (Some(own), _) if writes(&job.request) => (own.busy, job.has_turn) = (true, true),
             (_, Action::Wait { ticket, .. } | Action::Renew { ticket })
                 if place == Place::At(*ticket) => {}
@@ -51,12 +53,11 @@ impl Session {
         loop {
             let turn = self.turn.notified();
             {
-                let State { claims, used, .. } = &mut *self.state.lock();
-                *used = Moment::now();
-                let is_busy = |it: &Request| claims.get(&it.id).is_some_and(|own| own.busy);
+                let state = &mut *self.state.lock();
+                state.used = Moment::now();
+                let is_busy = |it: &Request| state.claims.get(&it.id).is_some_and(|own| own.busy);
                 if !requests.iter().any(|request| writes(request) && is_busy(request)) {
-                    let jobs = requests.into_iter().map(|request| (request.id, request));
-                    return jobs.map(|(id, it)| Job::new(it, claims.get_mut(&id))).collect();
+                    return requests.into_iter().map(|request| Job::new(request, state)).collect();
                 }
             }
             turn.await;
