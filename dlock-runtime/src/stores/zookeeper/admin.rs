@@ -82,11 +82,8 @@ pub(super) async fn scan(
 pub(super) async fn revoke(wire: &Wire, key: &Key, ticket: Ticket) -> Result<bool, Error> {
     // The second pass is for a claim that was kept during the first.
     for _ in 0..2 {
-        let mut nodes = nodes(wire, key).await?.into_iter();
-        let Some(node) = nodes.find(|it| it.claim.ticket == ticket && !it.expired(wire.now()))
-        else {
-            break;
-        };
+        let wanted = |node: &Node| node.claim.ticket == ticket && !node.expired(wire.now());
+        let Some(node) = nodes(wire, key).await?.into_iter().find(wanted) else { break };
         let marked = async {
             if node.kept_until.is_some() {
                 return wire.client.delete(&node.path, None).await;

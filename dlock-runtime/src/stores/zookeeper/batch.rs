@@ -18,8 +18,6 @@ use super::{
 };
 use crate::store::{Action, Answer, Moment};
 
-type Written = Result<(Vec<String>, Stamp), MultiWriteError>;
-
 impl Session {
     /// Leaves every job with an answer, or with a claim whose view is at rest.
     pub(super) async fn exchange(
@@ -32,20 +30,30 @@ impl Session {
         let mut appends = HashMap::<Digest, usize>::default();
         let (mut polled, mut confirm) = (Vec::new(), false);
         for (index, job) in jobs.iter_mut().enumerate().filter(|(_, job)| job.answer.is_none()) {
-            match self.plan(wire, job) {
-                Ok(write @ Write::Append { .. }) => {
-                    let round = appends.entry(job.key).or_default();
+            let Job { request, key, .. } = job;
+            match (&request.action, self.node_at(*key, job.place)) {
+                (Action::Append { .. }, None) => {
+                    job.place = Place::Unknown;
+                    let stem = key.stem(wire.client.session_id(), request.id);
+                    let stem = wire.path(key.shard(), &stem);
+                    let round = appends.entry(*key).or_default();
                     rounds.resize_with(rounds.len().max(*round + 1), Vec::new);
-                    rounds[*round].push((index, write));
+                    rounds[*round].push((index, Write::Append { stem, data: claim_data(request) }));
                     *round += 1;
                 }
-                Ok(write) => rounds[0].push((index, write)),
-                Err(Some(path)) => {
-                    confirm |= matches!(job.request.action, Action::Renew { .. })
-                        || !wire.tenure.lock().is_fresh(Moment::now());
-                    polled.push((index, path));
+                (_, None) => job.gone(),
+                (Action::Remove { keep: None }, Some(node)) => {
+                    rounds[0].push((index, Write::Delete { path: node.path }));
                 }
-                Err(None) => {}
+                (Action::Remove { keep: Some(keep) }, Some(node)) => {
+                    let data = node.kept_data(request, *keep);
+                    rounds[0].push((index, Write::Keep { path: node.path, data }));
+                }
+                (action, Some(node)) => {
+                    confirm |= matches!(action, Action::Renew { .. })
+                        || !wire.tenure.lock().is_fresh(Moment::now());
+                    polled.push((index, node.path));
+                }
             }
         }
         // Behind a waiter of this session, the listing can wait until that one holds the key.
@@ -91,7 +99,7 @@ impl Session {
                     return Err(source);
                 }
                 Err(MultiWriteError::OperationFailed { .. }) => undone.extend(round),
-                written => last = Some(self.record(wire, jobs, round, written)?),
+                written => last = Some(self.record(wire, jobs, round, written?)?),
             }
         }
         if let (Some(key), Some(Stamp { zxid, children, .. })) = (lone, last) {
@@ -131,40 +139,20 @@ impl Session {
         join_all(found).await.into_iter().collect()
     }
 
-    /// The job's write, or else the node to read for it, if any.
-    fn plan(&self, wire: &Wire, job: &mut Job) -> Result<Write, Option<String>> {
-        let Job { request, key, .. } = job;
-        let node = match job.place {
-            Place::At(ticket) => self.view(*key, |it| Some(it.get(ticket)?.node.clone())).flatten(),
-            _ => None,
-        };
-        match (&request.action, node) {
-            (Action::Append { .. }, None) => {
-                job.place = Place::Unknown;
-                let stem = key.stem(wire.client.session_id(), request.id);
-                Ok(Write::Append { stem: wire.path(key.shard(), &stem), data: claim_data(request) })
-            }
-            (_, None) => {
-                job.gone();
-                Err(None)
-            }
-            (Action::Remove { keep: None }, Some(node)) => Ok(Write::Delete { path: node.path }),
-            (Action::Remove { keep: Some(keep) }, Some(node)) => {
-                Ok(Write::Keep { data: node.kept_data(request, *keep), path: node.path })
-            }
-            (_, Some(node)) => Err(Some(node.path)),
-        }
+    /// The node of one of this session's claims, if it is in view.
+    fn node_at(&self, key: Digest, place: Place) -> Option<Node> {
+        let Place::At(ticket) = place else { return None };
+        self.view(key, |queue| Some(queue.get(ticket)?.node.clone()))?
     }
 
-    /// Notes the outcome of one transaction.
+    /// Notes a transaction that was committed.
     fn record(
         self: &Arc<Self>,
         wire: &Arc<Wire>,
         jobs: &mut [Job],
         writes: &[(usize, Write)],
-        written: Written,
+        (paths, stamp): (Vec<String>, Stamp),
     ) -> Result<Stamp, Error> {
-        let (paths, stamp) = written?;
         let mut paths = paths.into_iter();
         for (index, write) in writes {
             let job = &mut jobs[*index];
@@ -198,7 +186,7 @@ impl Session {
             let error = match reply.await {
                 Err(MultiWriteError::OperationFailed { source, .. }) => source,
                 written => {
-                    self.record(wire, jobs, std::slice::from_ref(*single), written)?;
+                    self.record(wire, jobs, std::slice::from_ref(*single), written?)?;
                     continue;
                 }
             };

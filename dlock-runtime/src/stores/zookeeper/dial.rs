@@ -49,11 +49,8 @@ impl Connection {
 
     /// Ends the session, and with it its claims, once every clone of the client is dropped.
     pub(super) fn close(self) {
-        let task = self.task;
-        tokio::spawn(async move {
-            let mut task = task;
-            timeout(Duration::from_secs(2), &mut task.0).await
-        });
+        let mut task = self.task;
+        tokio::spawn(async move { timeout(Duration::from_secs(2), &mut task.0).await });
     }
 }
 
@@ -162,13 +159,11 @@ impl Servers {
         if is_secure(&self.endpoint) {
             connector = connector.with_tls(super::tls::options(&self.endpoint)?);
         }
+        let scheme = if is_secure(&self.endpoint) { "tcp+tls" } else { "tcp" };
         let first = self.next.load(Ordering::Relaxed);
         for turn in first..first + self.hosts.len() {
             let (host, port) = &self.hosts[turn % self.hosts.len()];
-            let address = format!(
-                "tcp{}://[{host}]:{port}",
-                if is_secure(&self.endpoint) { "+tls" } else { "" }
-            );
+            let address = format!("{scheme}://[{host}]:{port}");
             let (dialled, adopter) = (Moment::now(), Adopter::default());
             let mut connecting = pin!(connector.clone().connect(&address));
             let connected = poll_fn(|context| {

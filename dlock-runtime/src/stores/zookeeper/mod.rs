@@ -80,8 +80,9 @@ impl ZooKeeper {
             return owner;
         }
         let own = Own { key: Digest::of(&request.key), place: Place::Nowhere, busy: false };
-        Some(self.session(request.ttl))
-            .inspect(|it| _ = it.state.lock().claims.insert(request.id, own))
+        let session = self.session(request.ttl);
+        session.state.lock().claims.insert(request.id, own);
+        Some(session)
     }
 
     async fn ask<T>(
@@ -158,9 +159,8 @@ impl Link for ZooKeeper {
         let handed = Moment::now();
         let mut answers = vec![Answer::Gone; batch.len()];
         let mut shares: Vec<(Arc<Session>, Vec<usize>)> = Vec::new();
-        for (session, index) in
-            batch.iter().zip(0..).filter_map(|it| Some((self.route(it.0)?, it.1)))
-        {
+        for (index, request) in batch.iter().enumerate() {
+            let Some(session) = self.route(request) else { continue };
             match shares.iter_mut().find(|(other, _)| Arc::ptr_eq(other, &session)) {
                 Some((_, indices)) => indices.push(index),
                 None => shares.push((session, vec![index])),

@@ -11,8 +11,8 @@ use super::{
 use crate::store::StoreError;
 
 /// What a failed request means for the user.
-pub(super) fn fault(error: impl Into<Error>, root: &str) -> StoreError {
-    match error.into() {
+pub(super) fn fault(error: Error, root: &str) -> StoreError {
+    match error {
         Error::NoAuth | Error::InvalidAcl | Error::AuthFailed => StoreError::config(format_args!(
             "ZooKeeper denies access to {root}; check the user and password, and give them the \
              rights `cdrw` on it and below, or `c` on its parent if it doesn't exist yet"

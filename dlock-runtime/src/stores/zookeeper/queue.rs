@@ -54,20 +54,19 @@ impl Queue {
 
     /// Adds a claim, or notes that it has been kept.
     pub(super) fn learn(&mut self, node: Node) -> &mut Entry {
-        let at = match self.position(node.claim.ticket) {
+        match self.position(node.claim.ticket) {
             Ok(at) => {
                 let entry = &mut self.entries[at];
                 if node.kept_until.is_some() && entry.node.kept_until.is_none() {
                     (entry.node, entry.watch) = (node, None);
                 }
-                at
+                entry
             }
             Err(at) => {
-                self.entries.insert(at, Entry { node, mine: false, waiting: false, watch: None });
-                at
+                let entry = Entry { node, mine: false, waiting: false, watch: None };
+                self.entries.insert_mut(at, entry)
             }
-        };
-        &mut self.entries[at]
+        }
     }
 
     pub(super) fn forget(&mut self, ticket: Ticket) {

@@ -119,8 +119,7 @@ impl Session {
     }
 
     /// Words a failure. After one that a fresh login or namespace might mend, the session retires.
-    pub(super) fn fault(&self, error: impl Into<Error>) -> StoreError {
-        let error = error.into();
+    pub(super) fn fault(&self, error: Error) -> StoreError {
         self.state.lock().retired |= matches!(error, Error::NoAuth | Error::NoNode);
         fault(error, &self.servers.root)
     }
@@ -152,7 +151,7 @@ impl Session {
             let attached = connection.unless_broken(self.attach(&connection, &acl)).await;
             match attached.unwrap_or(Err(Error::ConnectionLoss)) {
                 Ok(wire) => {
-                    if self.tend(&wire).await {
+                    if connection.unless_broken(self.tend(&wire)).await.is_some() {
                         connection.close();
                         return Err(StoreError::unavailable("the ZooKeeper session was closed"));
                     }
@@ -217,24 +216,18 @@ impl Session {
         Ok(wire)
     }
 
-    /// Runs until the connection breaks, or returns `true` when the session should be closed.
-    async fn tend(self: &Arc<Self>, wire: &Wire) -> bool {
-        let mut state = wire.client.state_watcher();
+    /// Keeps the session alive, and returns when it should be closed.
+    async fn tend(self: &Arc<Self>, wire: &Wire) {
         let mut last_empty = Moment::now();
-        while state.state() == SessionState::SyncConnected {
-            let beat = async {
-                sleep((self.ttl / 16).min(Duration::from_secs(1))).await;
-                // Stands in for the crate's pings, whose times can't be known, and follows the ACL.
-                let sent = Moment::now();
-                let Ok((acl, _)) = wire.client.get_acl(&wire.root).await else { return };
+        loop {
+            sleep((self.ttl / 16).min(Duration::from_secs(1))).await;
+            // Stands in for the crate's pings, whose times can't be known, and follows the ACL.
+            let sent = Moment::now();
+            if let Ok((acl, _)) = wire.client.get_acl(&wire.root).await {
                 wire.tenure.lock().touch(sent, Moment::now());
                 if let Ok(acl) = unmask(acl, &wire.root) {
                     *wire.acl.lock() = acl;
                 }
-            };
-            tokio::select! {
-                _ = state.changed() => continue,
-                () = beat => {}
             }
             let now = Moment::now();
             if !self.has_claims() {
@@ -243,10 +236,9 @@ impl Session {
             // Every lease has ended, so whatever is left could not be removed.
             let stuck = wire.tenure.lock().lease(now).is_zero() && now.since(last_empty) > self.ttl;
             if stuck || self.is_unwanted() {
-                return true;
+                return;
             }
         }
-        false
     }
 
     fn has_claims(&self) -> bool {
@@ -269,7 +261,8 @@ impl Session {
                 Ok(Ok(connection)) => return Ok(connection),
                 Ok(Err(Error::SessionExpired)) => {
                     let expired = StoreError::unavailable("the ZooKeeper session has expired");
-                    return Err(expired).inspect_err(|it| log(Level::WARN, &self.servers.name, it));
+                    log(Level::WARN, &self.servers.name, &expired);
+                    return Err(expired);
                 }
                 Ok(Err(_)) => StoreError::unavailable(NO_QUORUM),
                 Err(error) => error,

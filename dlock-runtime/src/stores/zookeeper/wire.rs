@@ -4,7 +4,6 @@
 //! follow a write without waiting for it.
 
 use std::{
-    slice,
     sync::{Arc, atomic::AtomicBool},
     time::Duration,
 };
@@ -171,7 +170,7 @@ impl Wire {
     }
 
     pub(super) async fn list_one(&self, shard: usize) -> Result<Vec<String>, Error> {
-        Ok(self.list(slice::from_ref(&shard)).await?.remove(0))
+        Ok(self.list(&[shard]).await?.remove(0))
     }
 
     /// The claim at each of `paths`, also if it has been kept since.
