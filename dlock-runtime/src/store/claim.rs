@@ -44,15 +44,18 @@ impl ClaimId {
 }
 
 /// How a claim shares its key.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, displaydoc::Display)]
 #[non_exhaustive]
 pub enum Mode {
     /// With nobody.
     #[default]
+    #[displaydoc("exclusive")]
     Exclusive,
     /// With any number of readers.
+    #[displaydoc("shared")]
     Shared,
     /// As one of at most this many.
+    #[displaydoc("1 of {0}")]
     Permit(NonZeroU32),
 }
 
@@ -73,16 +76,6 @@ impl Mode {
         match code {
             -1 => Some(Self::Exclusive),
             _ => Some(NonZeroU32::new(code.try_into().ok()?).map_or(Self::Shared, Self::Permit)),
-        }
-    }
-}
-
-impl fmt::Display for Mode {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Exclusive => f.write_str("exclusive"),
-            Self::Shared => f.write_str("shared"),
-            Self::Permit(permits) => write!(f, "1 of {permits}"),
         }
     }
 }

@@ -70,16 +70,15 @@ impl Connect for BuiltIn {
 /// The Cargo feature of the store that `endpoint` names.
 pub(crate) fn feature(endpoint: &Endpoint) -> Result<&'static str, StoreError> {
     let scheme = endpoint.scheme();
-    SCHEMES.iter().find(|(known, _)| *known == scheme).map(|(_, feature)| *feature).ok_or_else(
-        || {
-            let known: Vec<_> = SCHEMES.iter().map(|(known, _)| format!("{known}://")).collect();
-            let fault = match scheme {
-                "" => "the URL has no scheme".to_owned(),
-                _ => format!("no backend has the scheme {scheme}://"),
-            };
-            StoreError::config(format!("{fault}; use one of {}", known.join(", ")))
-        },
-    )
+    if let Some((_, feature)) = SCHEMES.iter().find(|(known, _)| *known == scheme) {
+        return Ok(feature);
+    }
+    let known: Vec<_> = SCHEMES.iter().map(|(known, _)| format!("{known}://")).collect();
+    let fault = match scheme {
+        "" => "the URL has no scheme".to_owned(),
+        _ => format!("no backend has the scheme {scheme}://"),
+    };
+    Err(StoreError::config(format!("{fault}; use one of {}", known.join(", "))))
 }
 
 /// Whether the scheme or the settings ask for TLS.

@@ -40,7 +40,7 @@ struct Client {
 pub(super) fn connect(setup: Setup) -> Result<Arc<dyn Store>, StoreError> {
     static NAMED: Mutex<BTreeMap<(String, String), Arc<Shared>>> = Mutex::new(BTreeMap::new());
 
-    let Setup { endpoint, .. } = &setup;
+    let Setup { endpoint, namespace, events, .. } = setup;
     let name = endpoint.place().trim_start_matches("memory://").trim_end_matches('/');
     if name.contains('@') || !endpoint.options()?.is_empty() || endpoint.tls.is_some() {
         return Err(StoreError::config(
@@ -49,12 +49,10 @@ pub(super) fn connect(setup: Setup) -> Result<Arc<dyn Store>, StoreError> {
     }
     let shared: Arc<Shared> = match name {
         "" => Arc::default(),
-        _ => Arc::clone(
-            NAMED.lock().entry((name.to_lowercase(), setup.namespace.clone())).or_default(),
-        ),
+        _ => Arc::clone(NAMED.lock().entry((name.to_lowercase(), namespace)).or_default()),
     };
-    let id = setup.events.client();
-    shared.clients.lock().insert(id, setup.events);
+    let id = events.client();
+    shared.clients.lock().insert(id, events);
     Ok(Arc::new(Client { shared, id }))
 }
 
@@ -135,14 +133,10 @@ impl Link for Arc<Shared> {
     async fn apply(&mut self, batch: &[Request]) -> Result<Vec<Answer>, StoreError> {
         let answers = self.ask(|model, now| model.apply(batch, now))?;
         for Request { key, id, action, .. } in batch {
+            let Action::Remove { keep: Some(keep) } = *action else { continue };
+            let queue = self.model.lock().inspect(key, Moment::now());
             // An earlier request may have had it kept for longer.
-            let ends_by = |keep, it: &Record| it.claim.id == *id && it.claim.left <= Some(keep);
-            if let Action::Remove { keep: Some(keep) } = *action
-                && self
-                    .change(|model, now| model.inspect(key, now))
-                    .iter()
-                    .any(|it| ends_by(keep, it))
-            {
+            if queue.iter().any(|it| it.claim.id == *id && it.claim.left <= Some(keep)) {
                 let (key, id) = (key.clone(), *id);
                 self.after(keep, move |shared| {
                     shared.change(|model, now| model.delete(&key, id, now))
