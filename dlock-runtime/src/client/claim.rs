@@ -266,20 +266,15 @@ impl Claim {
         match (self.state, action) {
             (State::Appending { .. }, Action::Append { .. })
             | (State::Waiting, Action::Wait { .. }) => {}
-            // The renewal came behind the commit that removed it.
-            (State::Held, Action::Renew { .. })
-                if self.is_sealed && matches!(answer, Answer::Gone) =>
-            {
-                self.state = State::Gone;
-                return None;
-            }
-            (State::Held, Action::Renew { .. }) => {
-                let is_live = matches!(answer, Answer::Live(_));
-                self.tell(
-                    Fate::Renewal(if is_live { Renewal::Succeeded } else { Renewal::Failed }),
-                    cx,
-                );
-            }
+            (State::Held, Action::Renew { .. }) => match answer {
+                // The renewal came behind the commit that removed it.
+                Answer::Gone if self.is_sealed => {
+                    self.state = State::Gone;
+                    return None;
+                }
+                Answer::Live(_) => self.tell(Fate::Renewal(Renewal::Succeeded), cx),
+                _ => self.tell(Fate::Renewal(Renewal::Failed), cx),
+            },
             (State::Removing { .. } | State::Confirming { .. }, _) => {
                 self.answered_while_removing(action, &answer, sent, cx);
                 return None;
@@ -335,10 +330,10 @@ impl Claim {
     /// Ends its lease. It stays in the store until it is removed, or would have expired.
     pub(super) fn lose(&mut self, loss: Loss, cx: &mut Context) {
         if let State::Appending { .. } | State::Waiting | State::Held = self.state {
-            let ran_its_course = self.is_fixed() && cx.now >= self.lease.expiry;
+            let ran_its_course = self.is_fixed() && cx.now >= self.lease.expiry();
             let loss =
                 if ran_its_course && loss == Loss::Expired { Loss::NotRenewed } else { loss };
-            (self.state, self.next) = (State::Lost, self.lease.expiry);
+            (self.state, self.next) = (State::Lost, self.lease.expiry());
             self.tell(Fate::Lost(loss), cx);
         }
     }
@@ -350,7 +345,7 @@ impl Claim {
         is_followed: bool,
         cx: &mut Context,
     ) -> bool {
-        if self.is_leaving() {
+        if let State::Removing { .. } | State::Confirming { .. } | State::Gone = self.state {
             return false;
         }
         if self.last_extension.is_none() {
@@ -441,22 +436,18 @@ impl Claim {
         let is_unconfirmed = self.progress != Progress::Answered || self.failures > 0;
         match self.state {
             State::Removing { .. } => true,
-            State::Confirming { .. } => is_unconfirmed && now < self.lease.expiry,
+            State::Confirming { .. } => is_unconfirmed && now < self.lease.expiry(),
             _ => false,
         }
     }
 
     /// Until when the store could still be told of its `min_hold`.
     pub(super) fn last_chance_to_keep(&self) -> Moment {
-        self.keep.min(self.lease.expiry)
+        self.keep.min(self.lease.expiry())
     }
 
     pub(super) fn is_gone(&self) -> bool {
         self.state == State::Gone
-    }
-
-    fn is_leaving(&self) -> bool {
-        matches!(self.state, State::Removing { .. } | State::Confirming { .. } | State::Gone)
     }
 
     /// Whether it has had the one lease of `renew = false`.
@@ -473,10 +464,9 @@ impl Claim {
     }
 
     fn repeat_after(&self) -> Duration {
-        if let State::Waiting | State::Held = self.state {
-            self.lease.repeat_after()
-        } else {
-            REPEAT
+        match self.state {
+            State::Waiting | State::Held => self.lease.repeat_after(),
+            _ => REPEAT,
         }
     }
 
@@ -511,7 +501,7 @@ impl Claim {
         if self.is_fixed() {
             self.lease.trust = live.trust;
         } else if sent >= self.lease.asked {
-            self.lease = Lease::new(sent, live.lease, live.trust, kind);
+            self.lease = Lease { asked: sent, length: live.lease, trust: live.trust, kind };
         }
         if self.state == State::Held {
             self.plan_renewal();

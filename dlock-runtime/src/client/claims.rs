@@ -83,9 +83,8 @@ impl Claims {
 
     /// Attends to claims whose time has come: renews, repeats or expires them.
     pub(crate) fn tick(&mut self) {
-        let due = self.timers.range(..=(self.cx.now, Serial::MAX)).take(BURST);
-        for (time, serial) in due.copied().collect::<Vec<_>>() {
-            self.timers.remove(&(time, serial));
+        let due = self.timers.extract_if(..=(self.cx.now, Serial::MAX), |_| true);
+        for (_, serial) in due.take(BURST).collect::<Vec<_>>() {
             self.places.get(&serial).inspect(|place| self.claims[**place].1 = Moment::NEVER);
             self.change(serial, Claim::tick);
         }

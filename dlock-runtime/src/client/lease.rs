@@ -15,9 +15,7 @@ const POLL: Duration = Duration::from_millis(750);
 pub(super) struct Lease {
     /// When the request that it answered was sent. The store began to count after that.
     pub(super) asked: Moment,
-    length: Duration,
-    /// The soonest that the store might expire the claim.
-    pub(super) expiry: Moment,
+    pub(super) length: Duration,
     pub(super) trust: Option<Trust>,
     pub(super) kind: Kind,
 }
@@ -48,18 +46,19 @@ pub(super) fn for_waiter(terms: Terms) -> Duration {
 }
 
 impl Lease {
-    pub(super) fn new(asked: Moment, length: Duration, trust: Option<Trust>, kind: Kind) -> Self {
-        Self { asked, length, expiry: asked.lease_end(length), trust, kind }
+    /// The soonest that the store might expire the claim.
+    pub(super) fn expiry(&self) -> Moment {
+        self.asked.lease_end(self.length)
     }
 
     /// When the claim can no longer be relied on.
     pub(super) fn end(&self) -> Moment {
-        self.trust.as_ref().map_or(Moment::NEVER, Trust::until).min(self.expiry)
+        self.trust.as_ref().map_or(Moment::NEVER, Trust::until).min(self.expiry())
     }
 
     /// Whether enough is left to start a body and renew in time.
     pub(super) fn is_usable(&self, now: Moment) -> bool {
-        now < self.end() && now + self.length / 3 < self.expiry
+        now < self.end() && now + self.length / 3 < self.expiry()
     }
 
     /// When a holder renews: after a third at the latest, rounded down so that leases taken at
@@ -93,7 +92,7 @@ mod tests {
         #[test]
         fn renewal_leaves_room_for_an_outage_of_a_third(sent in 0..1u64 << 60, millis in 100..86_400_000u64) {
             let (sent, lease) = (Moment(sent), Duration::from_millis(millis));
-            let renewal = Lease::new(sent, lease, None, Kind::Holder).renewal();
+            let renewal = Lease { asked: sent, length: lease, ..Lease::default() }.renewal();
             prop_assert!(renewal > sent + lease / 4);
             prop_assert!(renewal + lease / 3 + lease / 4 < sent.lease_end(lease));
         }
