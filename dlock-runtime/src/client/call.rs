@@ -79,27 +79,29 @@ struct Window {
 }
 
 impl Call {
-    pub(super) fn start(id: CallId, ask: Ask, admission: Admission, lines: &mut Lines) -> Self {
-        let (keys, now) = (0..ask.keys.len(), lines.claims.now());
-        let mut call = Self {
+    pub(super) fn new(id: CallId, ask: &Ask, now: Moment) -> Self {
+        Self {
             id,
-            slots: keys.clone().map(|_| Slot::Empty).collect(),
+            slots: ask.keys.iter().map(|_| Slot::Empty).collect(),
             undecided: 0,
             removals: 0,
             wait_ends: if ask.terms.queue { now + ask.wait } else { Moment(0) },
             state: State::Taking { nested: ask.nested, window: None },
-        };
-        call.check_admission(admission, lines);
-        if call.is_active() {
-            call.ask(&ask, keys.clone(), Duration::ZERO, lines);
         }
-        if let (State::Taking { window, .. }, 2..) = (&mut call.state, keys.len()) {
-            let splits_end = now + lines.claims.cx.settings.timeout;
-            let (refused, gave_back) = (None, None);
-            *window =
-                Some(Box::new(Window { ask, keys, refused, gave_back, splits: 0, splits_end }));
+    }
+
+    /// Asks for all its keys, if it is admitted.
+    pub(super) fn start(&mut self, ask: Ask, admission: Admission, lines: &mut Lines) {
+        self.check_admission(admission, lines);
+        let State::Taking { nested, .. } = self.state else { return };
+        let keys = 0..ask.keys.len();
+        self.ask(&ask, keys.clone(), Duration::ZERO, lines);
+        if keys.len() > 1 {
+            let splits_end = lines.claims.now() + lines.claims.cx.settings.timeout;
+            let window =
+                Window { ask, keys, refused: None, gave_back: None, splits: 0, splits_end };
+            self.state = State::Taking { nested, window: Some(Box::new(window)) };
         }
-        call
     }
 
     pub(super) fn check_admission(&mut self, only: Admission, lines: &mut Lines) {
@@ -135,46 +137,44 @@ impl Call {
         if self.slots[index].place() != Some(place) {
             return None;
         }
-        match (change, &mut self.state) {
-            (Change::Granted { claim, token }, _) => {
+        match change {
+            Change::Granted { claim, token } => {
                 self.slots[index] = Slot::Held(place, claim, token);
                 self.undecided -= 1;
             }
-            (Change::Taken(holder), State::Taking { window: Some(window), .. }) => {
+            Change::Taken(holder)
+                if let State::Taking { window: Some(window), .. } = &mut self.state =>
+            {
                 if window.refused.as_ref().is_none_or(|(first, _)| index < *first) {
                     window.refused = Some((index, holder));
                 }
                 self.undecided -= 1;
                 self.vacate(index, lines);
             }
-            (Change::Taken(holder), _) => self.refuse(index, Refusal::Busy(holder), lines),
-            (Change::Obstructed(obstacle), State::Taking { .. }) => {
-                if obstacle.lasts < self.wait_ends {
-                    return Some(News::Stalled);
-                }
-                self.refuse(index, obstacle.refusal, lines);
-            }
-            (Change::Obstructed(_), _) => {}
-            (Change::Lost(key, loss), state) => {
+            Change::Taken(holder) => self.refuse(index, Refusal::Busy(holder), lines),
+            // Only a waiting key is obstructed, and it hears of that before any grant.
+            Change::Obstructed(it) if it.lasts < self.wait_ends => return Some(News::Stalled),
+            Change::Obstructed(it) => self.refuse(index, it.refusal, lines),
+            Change::Lost(key, loss) => {
                 // A call that has yet to get all its keys must start over.
-                if let State::Taking { .. } = state {
+                if let State::Taking { .. } = self.state {
                     self.leave(lines);
                 }
                 return Some(News::Lost(Some(key), loss));
             }
-            (Change::Renewal(key, renewal), _) => return Some(News::Renewal(key, renewal)),
+            Change::Renewal(key, renewal) => return Some(News::Renewal(key, renewal)),
         }
         None
     }
 
     /// Takes the next step, if what it was waiting for has happened.
     pub(super) fn advance(&mut self, lines: &mut Lines) -> Option<News> {
-        if let (State::Taking { window, .. }, 0) = (&mut self.state, self.undecided)
-            && let Some(taken) = window.take()
-            && let Some(moved) = self.move_window(taken, lines)
-            && let State::Taking { window, .. } = &mut self.state
+        if self.undecided == 0
+            && let State::Taking { nested, ref mut window } = self.state
+            && let Some(decided) = window.take()
+            && let Some(moved) = self.move_window(decided, lines)
         {
-            *window = Some(moved);
+            self.state = State::Taking { nested, window: Some(moved) };
         }
         match &mut self.state {
             State::Leaving(refusal) if self.removals == 0 => {

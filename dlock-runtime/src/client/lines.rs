@@ -121,33 +121,27 @@ impl Lines {
         is_open: bool,
         pause: Duration,
     ) -> Place {
+        self.last_number += 1;
+        let member = Member { call, index, number: self.last_number };
         let new = self.lines.vacant_key();
         let hash = is_open.then(|| NonZeroU64::MIN | self.open.hasher().hash_one(name(key, terms)));
         let found = hash.map_or(new, |hash| *self.open.entry(hash).or_insert(new));
-        let claim = self.lines.get(found).and_then(|line| self.claims.get(line.claim));
-        let line = if claim.is_some_and(|it| name(&it.key, it.terms) == name(key, terms)) {
-            found
-        } else {
-            new
-        };
-        if line == new {
-            let claim = self.claims.add(key.clone(), terms, line, pause);
-            self.lines.insert(Line {
-                claim,
-                entry: hash.filter(|_| found == new),
-                ..Line::default()
-            });
-        }
-        self.last_number += 1;
-        let (number, place) = (self.last_number, Place { line, number: self.last_number });
-        let member = Member { call, index, number };
-        self.lines[line].waiting.push_back(member);
-        if line != new
-            && let Some(obstacle) = self.obstacle(place)
+        // Two names may have one hash. The second then gets a line that is not open.
+        if let Some(line) = self.lines.get_mut(found)
+            && let Some(claim) = self.claims.get(line.claim)
+            && name(&claim.key, claim.terms) == name(key, terms)
         {
-            self.updates.push_back(member.told(line, Change::Obstructed(obstacle)));
+            line.waiting.push_back(member);
+            if let Some(obstacle) = self.obstacle(member.place(found)) {
+                self.updates.push_back(member.told(found, Change::Obstructed(obstacle)));
+            }
+            return member.place(found);
         }
-        place
+        let claim = self.claims.add(key.clone(), terms, new, pause);
+        let entry = hash.filter(|_| found == new);
+        self.lines.insert(Line { claim, entry, ..Line::default() });
+        self.lines[new].waiting.push_back(member);
+        member.place(new)
     }
 
     /// What is known to be in the way of the call that waits at `place`.
@@ -329,9 +323,12 @@ impl Lines {
 }
 
 impl Member {
+    fn place(self, line: usize) -> Place {
+        Place { line, number: self.number }
+    }
+
     fn told(self, line: usize, change: Change) -> (CallId, Update) {
-        let place = Place { line, number: self.number };
-        (self.call, Update::Key { index: self.index, place, change })
+        (self.call, Update::Key { index: self.index, place: self.place(line), change })
     }
 }
 

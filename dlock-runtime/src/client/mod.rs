@@ -122,10 +122,10 @@ impl Client {
     pub(crate) fn ask(&mut self, ask: Ask) -> CallId {
         self.last_number = self.last_number.saturating_add(1);
         let id = CallId { number: self.last_number, index: self.calls.vacant_key() };
-        let call = Call::start(id, ask, self.admission, &mut self.lines);
-        self.active += usize::from(call.is_active());
-        self.calls.insert(call);
-        self.change(id, |_, _| ());
+        let admission = self.admission;
+        self.calls.insert(Call::new(id, &ask, self.lines.claims.now()));
+        self.active += 1;
+        self.change(id, |call, lines| call.start(ask, admission, lines));
         id
     }
 
@@ -203,11 +203,12 @@ impl Client {
         let result = change(call, &mut self.lines);
         let news = call.advance(&mut self.lines);
         self.active -= usize::from(was_active && !call.is_active());
-        let Some(news) = news else { return Some(result) };
-        if let News::Refused(_) | News::Left = news {
-            take_out(&mut self.calls, id.index);
+        if let Some(news) = news {
+            if let News::Refused(_) | News::Left = news {
+                take_out(&mut self.calls, id.index);
+            }
+            self.news.push_back((id, news));
         }
-        self.news.push_back((id, news));
         Some(result)
     }
 }
