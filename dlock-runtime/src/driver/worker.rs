@@ -50,7 +50,7 @@ impl Worker {
             limit = if outcome.is_err() && limit < usual * 4 { limit * 2 } else { usual };
             let (batch, sent) = std::mem::take(&mut self.batch);
             self.driver.step(self.route(), |state| {
-                answered(&self.driver, state, &batch, outcome.and_then(|it| it), sent);
+                answered(&self.driver, state, &batch, outcome.flatten(), sent);
                 if batch.len() == 1 {
                     state.lanes.expect_worker(self.lane);
                 }
@@ -68,16 +68,13 @@ impl Worker {
         if self.lane.0.is_some() { Route::Current } else { Route::Background }
     }
 
-    async fn next_batch(&mut self) -> Option<(Vec<Request>, Moment)> {
-        let (driver, lane, route, has_link) =
-            (&self.driver, self.lane, self.route(), self.link.is_some());
-        poll_fn(|cx| {
-            driver.step(route, |super::State { lanes, client, .. }| {
-                let batch = lanes.next_batch(lane, client, cx.waker(), has_link);
+    fn next_batch(&mut self) -> impl Future<Output = Option<(Vec<Request>, Moment)>> {
+        poll_fn(move |cx| {
+            self.driver.step(self.route(), |super::State { lanes, client, .. }| {
+                let batch = lanes.next_batch(self.lane, client, cx.waker(), self.link.is_some());
                 batch.map(|batch| Some((batch?, client.claims().now())))
             })
         })
-        .await
     }
 
     async fn exchange(&mut self) -> Result<Vec<Answer>, StoreError> {

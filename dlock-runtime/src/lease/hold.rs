@@ -15,7 +15,7 @@ use std::{
 
 use futures_util::{
     FutureExt,
-    future::{BoxFuture, select, select_all},
+    future::{select, select_all},
 };
 use once_cell::race::OnceBox;
 use smallvec::SmallVec;
@@ -323,7 +323,7 @@ impl Hold {
     /// Completes once there may be a new ending. It listens from this call on.
     fn changed(&self) -> impl Future<Output = ()> + Send {
         let own = self.alarm().notified();
-        let sources: Vec<_> = self.sources().map(Self::changed_boxed).collect();
+        let sources: Vec<_> = self.sources().map(|source| source.changed().boxed()).collect();
         async move {
             if sources.is_empty() {
                 own.await
@@ -331,10 +331,6 @@ impl Hold {
                 _ = select(pin!(own), select_all(sources)).await
             }
         }
-    }
-
-    fn changed_boxed(&self) -> BoxFuture<'_, ()> {
-        self.changed().boxed()
     }
 }
 

@@ -52,9 +52,8 @@ impl Lock {
                 format!("one lock takes at most {} keys; lock a coarser key", Self::MAX_KEYS),
             )),
         };
-        fault.map_or(Ok(()), |(key, reason)| {
-            Err(error!(backend.subject(key), InvalidKey, reason: reason))
-        })
+        let Some((key, reason)) = fault else { return Ok(()) };
+        Err(error!(backend.subject(key), InvalidKey, reason: reason))
     }
 
     #[inline]
