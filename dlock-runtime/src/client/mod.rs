@@ -49,11 +49,6 @@ pub(crate) struct CallId {
     pub(crate) index: usize,
 }
 
-impl CallId {
-    /// Names no call.
-    pub(crate) const NONE: Self = Self { number: NonZeroU64::MAX, index: 0 };
-}
-
 /// A map whose order follows from the client's seed.
 type Map<K, V> = HashMap<K, V, FixedState>;
 

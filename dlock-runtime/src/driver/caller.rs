@@ -58,17 +58,11 @@ struct Progress {
 }
 
 impl Caller {
-    pub(super) fn new(site: &'static Site, ttl: Duration, is_leader: bool) -> Self {
+    pub(super) fn new(id: CallId, site: &'static Site, ttl: Duration, is_leader: bool) -> Self {
         let long_hold = if is_leader { Moment::NEVER } else { Moment(0) };
         let progress =
             Progress { stage: Stage::Asking, waker: None, prompted: Moment::NEVER, long_hold };
-        Self {
-            id: CallId::NONE,
-            deadline: Deadline::default(),
-            site,
-            ttl,
-            progress: progress.into(),
-        }
+        Self { id, deadline: Deadline::default(), site, ttl, progress: progress.into() }
     }
 
     /// How far it has come. The task is woken when that changes, or its lease ends. A grant or a
@@ -93,7 +87,8 @@ impl Caller {
     /// Notes that the caller waits for something else before its body. It must [`poll`](Self::poll)
     /// again before that runs.
     pub(crate) fn postpone(&self, cx: &mut Context<'_>) {
-        let (mut waker, mut progress) = (Some(cx.waker().clone()), self.progress.lock());
+        let mut waker = Some(cx.waker().clone());
+        let mut progress = self.progress.lock();
         mem::swap(&mut progress.waker, &mut waker);
         if let Stage::Running = progress.stage {
             progress.stage = Stage::Granted(SmallVec::new());

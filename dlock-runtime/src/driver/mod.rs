@@ -134,13 +134,13 @@ impl Driver {
         is_leader: bool,
         now: Moment,
     ) -> Arc<Caller> {
-        let mut caller = Arc::new(Caller::new(site, ask.terms.ttl, is_leader));
-        let id = &mut Arc::get_mut(&mut caller).expect("it is new").id;
+        let ttl = ask.terms.ttl;
         let mut state = self.lock(now);
-        *id = state.client.ask(ask);
-        let (index, len) = (id.index, state.callers.len());
-        state.callers.resize(len.max(index + 1), None);
-        state.callers[index] = Some(Arc::clone(&caller));
+        let id = state.client.ask(ask);
+        let caller = Arc::new(Caller::new(id, site, ttl, is_leader));
+        let len = state.callers.len().max(id.index + 1);
+        state.callers.resize(len, None);
+        state.callers[id.index] = Some(Arc::clone(&caller));
         self.follow_up(state, Route::Current);
         caller
     }
