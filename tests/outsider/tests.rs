@@ -61,3 +61,11 @@ async fn its_own_error_is_the_source_of_dlocks() {
     let cause: &io::Error = error.source().unwrap().downcast_ref().unwrap();
     assert_eq!(cause.raw_os_error(), Some(113));
 }
+
+#[tokio::test]
+async fn the_same_settings_can_be_installed_twice() {
+    let config = || Config::default().scheme("ledger", Ledger::default());
+    for _ in 0..2 {
+        config().backend("main", "ledger://host").install().await.unwrap();
+    }
+}

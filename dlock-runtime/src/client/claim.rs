@@ -552,7 +552,7 @@ impl Claim {
                 (self.may_return, self.failures, self.next) = (false, 0, cx.now + REPEAT);
                 self.state = State::Confirming { after: self.next };
             }
-            (Action::Remove { .. }, Answer::Gone) if is_early => {}
+            (Action::Remove { .. }, Answer::Gone) if is_early => self.failures = 0,
             (Action::Remove { .. }, Answer::Gone) => self.forget(cx),
             (Action::Remove { .. }, _) => {
                 self.stop_awaiting(cx);

@@ -134,8 +134,14 @@ impl Caller {
                 } else if self.deadline.is_past_max_hold(now) {
                     client.forfeit(self.id, Loss::MaxHold);
                 } else if now > progress.long_hold {
+                    let held = (now.since(progress.long_hold) + self.ttl * LONG_HOLD).as_secs();
                     let fix = "if the body can hang, set `max_hold`";
-                    warn(&key, format_args!("lock held for over {LONG_HOLD} times its ttl; {fix}"));
+                    warn(
+                        &key,
+                        format_args!(
+                            "lock held for over {LONG_HOLD} times its ttl ({held} s); {fix}"
+                        ),
+                    );
                     progress.long_hold = Moment::NEVER;
                 }
             }

@@ -28,6 +28,7 @@ async fn redis_keeps_the_contract() {
     suite.wakes_those_admitted(both_listen).await;
     suite.follows_the_model().await;
     suite.expires_claims().await;
+    suite.leaves_kept_claims_alone().await;
 }
 
 #[cfg(feature = "zookeeper")]

@@ -122,6 +122,22 @@ async fn one_server_under_two_names_is_refused() {
 }
 
 #[tokio::test]
+async fn a_second_name_that_shows_only_after_start_up_gets_no_vote() {
+    let set = Redlock::start(2);
+    let relay = Relay::start(&[set.nodes[0].port()]);
+    relay.cut();
+    let client =
+        Client::connect(format!("{},{}", set.url(), relay.route(&set.nodes[0].address()))).await;
+    relay.heal();
+    tokio::time::sleep(Duration::from_secs(1)).await;
+    client.try_hold("by both servers").await.unwrap().release().await.unwrap();
+
+    set.nodes[1].kill();
+    let refused = client.try_hold("by one server twice").await.map(drop).unwrap_err();
+    assert!(refused.to_string().contains("one server twice, as"), "{refused}");
+}
+
+#[tokio::test]
 async fn of_calls_that_try_once_and_split_the_nodes_one_still_wins() {
     let set = Redlock::start(3);
     // Each client is near one node and far from the others, so each wins one.

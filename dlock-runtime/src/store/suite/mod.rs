@@ -56,6 +56,7 @@ impl Suite {
     pub async fn run(&self) {
         self.follows_the_model().await;
         self.expires_claims().await;
+        self.leaves_kept_claims_alone().await;
         self.wakes_those_admitted(async |_| sleep(Duration::from_millis(200)).await).await;
     }
 
@@ -88,6 +89,22 @@ impl Suite {
             assert!(asked < granted + ttl * 2, "a claim outlived its lease");
             sleep(Duration::from_millis(20)).await;
         }
+    }
+
+    /// Checks that no late request changes a claim that is kept for a `min_hold`.
+    pub async fn leaves_kept_claims_alone(&self) {
+        let (store, _) = self.open(3).await;
+        let claim =
+            Request { ttl: longest_ttl(&*store).await, ..append("kept", Mode::Exclusive, 3, 1) };
+        let keep = |span| Request { action: Action::Remove { keep: Some(span) }, ..claim.clone() };
+        let mut link = store.link();
+        link.apply(slice::from_ref(&claim)).await.expect("an answer");
+        for late in [keep(LONG), claim.clone(), keep(Duration::from_millis(10)), remove(&claim)] {
+            let answers = link.apply(slice::from_ref(&late)).await.expect("an answer");
+            assert!(matches!(answers[..], [Answer::Gone]), "{late:?} got {answers:?}");
+        }
+        sleep(Duration::from_millis(50)).await;
+        assert_eq!(store.inspect(&claim.key).await.expect("an answer").len(), 1);
     }
 
     /// Checks that a removal is reported to the waiters that it admits. `meanwhile` is given the

@@ -49,6 +49,8 @@ pub(super) struct Attempt<'a> {
     pub(super) load: bool,
     /// How often it has been made again.
     detours: u8,
+    /// Whether the primary was confirmed for it, which is done once.
+    is_vouched: bool,
 }
 
 impl RedisLink {
@@ -66,9 +68,11 @@ impl RedisLink {
         let mut outcomes: SmallVec<_, 1> = calls.iter().map(|_| None).collect();
         let mut todo = SmallVec::<_, 1>::new();
         for (index, &call) in calls.iter().enumerate() {
-            let (passed_on, load, detours) = Default::default();
+            let (passed_on, load, detours, is_vouched) = Default::default();
             match self.site.seat(call.shard) {
-                Ok(seat) => todo.push(Attempt { index, call, seat, passed_on, load, detours }),
+                Ok(seat) => {
+                    todo.push(Attempt { index, call, seat, passed_on, load, detours, is_vouched })
+                }
                 Err(error) => outcomes[index] = Some(Err(error)),
             }
         }
@@ -84,9 +88,9 @@ impl RedisLink {
                         (Err(refusal(&address, &error)), is_retried)
                     }
                     reply => match server.conclude(&self.site, &attempt, sent, reply) {
-                        Ok(outcome) if outcome.overdue.is_some() && attempt.detours < 2 => {
-                            let is_vouched = Box::pin(self.vouch(&attempt, &outcome)).await;
-                            (Ok(outcome), is_vouched)
+                        Ok(outcome) if outcome.overdue.is_some() && !attempt.is_vouched => {
+                            attempt.is_vouched = Box::pin(self.vouch(&attempt, &outcome)).await;
+                            (Ok(outcome), attempt.is_vouched)
                         }
                         outcome => (outcome, false),
                     },

@@ -21,8 +21,8 @@ use crate::store::{
     Ticket, async_trait, supervise,
 };
 
-/// How many rows a scan looks at. Rows outlive their claims for a while, so most may be free.
-const SCANNED: usize = 4096;
+/// The most rows that one page of a scan looks at.
+const MOST_ROWS: usize = 4096;
 
 pub(super) struct SqlStore {
     pub(super) database: Arc<Database>,
@@ -97,11 +97,13 @@ impl Store for SqlStore {
             })
         });
         let (prefix, after) = (database.name(prefix), after.transpose()?);
-        let entries = sweep::page(database, &prefix, after.as_deref(), SCANNED).await?;
+        // Rows outlive their claims for a while, so most may be free.
+        let rows = limit.saturating_mul(16).clamp(1, MOST_ROWS);
+        let entries = sweep::page(database, &prefix, after.as_deref(), rows).await?;
         let mut taken = (0..entries.len()).filter(|&at| entries[at].taken);
         let last = taken.nth(limit.max(1) - 1).or(entries.len().checked_sub(1));
         let Some(last) = last else { return Ok(Scan::default()) };
-        let has_more = last + 1 < entries.len() || entries.len() == SCANNED;
+        let has_more = last + 1 < entries.len() || entries.len() == rows;
         Ok(Scan {
             queues: self.list(&entries[0].name, &entries[last].name).await?,
             cursor: database.key(&entries[last].name).filter(|_| has_more).map(hex::encode),

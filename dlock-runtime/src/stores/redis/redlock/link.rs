@@ -73,7 +73,7 @@ impl Link for Majority {
                     }
                 }
             }
-            let is_sound = round.check().and_then(|()| self.nodes.check_distinct());
+            let is_sound = round.check();
             if !lost.is_empty() {
                 Box::pin(round.undo(lost, self.workers.clone())).await;
             }
@@ -116,18 +116,18 @@ impl Majority {
         loop {
             let mut pending = (0..nodes).filter(|&node| round.outcomes[node].is_none());
             if nodes - pending.clone().count() < vote::majority(nodes) {
-                round.receive().await;
+                round.receive(&self.nodes).await;
                 continue;
             }
             let verbs = todo.iter().map(|(_, op)| op.verb).enumerate();
             let verdicts = verbs.map(|(at, verb)| vote::decide(verb, &round.answers(at), patient));
             match verdicts.collect() {
                 Some(verdicts) => return (round, verdicts),
-                None if !patient => round.receive().await,
+                None if !patient => round.receive(&self.nodes).await,
                 None if pending.all(|node| self.nodes.is_silent(node)) => patient = false,
                 None => {
                     let end = *grace.get_or_insert_with(|| Instant::now() + GRACE);
-                    patient = timeout_at(end, round.receive()).await.is_ok();
+                    patient = timeout_at(end, round.receive(&self.nodes)).await.is_ok();
                 }
             }
         }
@@ -135,11 +135,15 @@ impl Majority {
 }
 
 impl Round {
-    async fn receive(&mut self) {
+    /// Takes in one node's outcome. A server that has two names votes only once.
+    async fn receive(&mut self, nodes: &Nodes) {
         let (node, outcome) = self.ballots.recv().await.unwrap_or_else(|| {
             let node = self.outcomes.iter().position(Option::is_none).unwrap_or_default();
             (node, Err(StoreError::unavailable("the runtime is shutting down")))
         });
+        let voters =
+            (0..self.outcomes.len()).filter(|&it| matches!(self.outcomes[it], Some(Ok(_))));
+        let outcome = nodes.check_distinct(node, voters).and(outcome);
         self.outcomes[node] = Some(outcome.map_err(Answer::Failed));
     }
 

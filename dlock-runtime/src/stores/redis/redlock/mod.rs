@@ -48,7 +48,8 @@ impl Redlock {
         let watch = tokio::spawn(supervise("quorum", move || watched.clone().watch()));
         let store = Self { nodes, timeout: settings.timeout, _watch: Task(watch) };
         store.ask(Redis::contact).await?;
-        store.nodes.check_distinct().map(|()| store)
+        (0..settings.hosts.len()).try_for_each(|node| store.nodes.check_distinct(node, 0..node))?;
+        Ok(store)
     }
 
     /// The answers of a majority, and of every other node that isn't far behind it. A wrong

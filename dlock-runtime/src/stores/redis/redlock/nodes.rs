@@ -8,8 +8,6 @@ use std::{
     time::Duration,
 };
 
-use smallvec::SmallVec;
-
 use crate::{
     store::{Moment, StoreError, Ticket},
     stores::redis::store::Redis,
@@ -41,20 +39,21 @@ impl Nodes {
         site.shards[0].known.lock().clock.at + missed < Moment::now()
     }
 
-    /// Fails if two of them have turned out to be one server.
-    pub(super) fn check_distinct(&self) -> Result<(), StoreError> {
-        let mut seen = SmallVec::<_, 5>::new();
-        for Redis { site, .. } in &self.all {
-            let (server, second) = (site.shards[0].known.lock().server.clone(), &site.address);
-            if let Some((_, first)) = seen.iter().find(|(it, _)| *it == server) {
-                return Err(StoreError::config(format_args!(
-                    "the URL names one server twice, as {first} and {second}; Redlock needs \
-                     independent ones"
-                )));
-            }
-            seen.extend((!server.is_empty()).then_some((server, second)));
-        }
-        Ok(())
+    /// Fails if `node` has turned out to be the same server as one of the `others`.
+    pub(super) fn check_distinct(
+        &self,
+        node: usize,
+        mut others: impl Iterator<Item = usize>,
+    ) -> Result<(), StoreError> {
+        let server = |node: usize| self.all[node].site.shards[0].known.lock().server.clone();
+        let own = server(node);
+        let Some(twin) = others.find(|&other| !own.is_empty() && server(other) == own) else {
+            return Ok(());
+        };
+        let [first, second] = [twin, node].map(|node| &self.all[node].site.address);
+        Err(StoreError::config(format_args!(
+            "the URL names one server twice, as {first} and {second}; Redlock needs independent ones"
+        )))
     }
 
     /// When a node falls silent, the trust in its quorums starts to run out. So this has every claim

@@ -40,7 +40,9 @@ mod sqlite {
 
     #[tokio::test]
     async fn keeps_the_store_contract() {
-        super::suite(&Sqlite::start().url()).follows_the_model().await;
+        let server = Sqlite::start();
+        super::suite(&server.url()).follows_the_model().await;
+        super::suite(&server.url()).leaves_kept_claims_alone().await;
     }
 
     #[tokio::test]
@@ -57,7 +59,9 @@ mod postgres {
 
     #[tokio::test]
     async fn keeps_the_store_contract() {
-        super::suite(&Postgres::start().url()).follows_the_model().await;
+        let server = Postgres::start();
+        super::suite(&server.url()).follows_the_model().await;
+        super::suite(&server.url()).leaves_kept_claims_alone().await;
     }
 
     #[tokio::test]
@@ -111,7 +115,9 @@ mod mysql {
 
     #[tokio::test]
     async fn keeps_the_store_contract() {
-        super::suite(&MySql::start().url()).follows_the_model().await;
+        let server = MySql::start();
+        super::suite(&server.url()).follows_the_model().await;
+        super::suite(&server.url()).leaves_kept_claims_alone().await;
     }
 
     #[tokio::test]

@@ -34,19 +34,19 @@ pub enum Pooled {
     MySql(PoolConnection<sqlx::MySql>),
 }
 
-/// Evaluates `$work` for the variant at hand, in which `_Count` is that database's count of
+/// Evaluates `$work` for the variant at hand, in which `_Manager` is that database's count of
 /// transactions. With `into`, wraps the result in the same variant.
 macro_rules! each {
     ($value:expr, $it:ident => $work:expr $(, into $target:ident)?) => {
         match $value {
             #[cfg(feature = "postgres")]
             Self::Postgres($it) => {
-                type _Count = sqlx::postgres::PgTransactionManager;
+                type _Manager = sqlx::postgres::PgTransactionManager;
                 $($target::Postgres)?($work)
             }
             #[cfg(feature = "mysql")]
             Self::MySql($it) => {
-                type _Count = sqlx::mysql::MySqlTransactionManager;
+                type _Manager = sqlx::mysql::MySqlTransactionManager;
                 $($target::MySql)?($work)
             }
         }
@@ -122,9 +122,9 @@ impl Pooled {
             return self.run(limit, format!("{sql};{spare}")).await.map(drop);
         }
         let sql = AssertSqlSafe(sql).into_sql_str();
-        each!(self, it => within(limit, _Count::begin(it, Some(sql))).await?);
+        each!(self, it => within(limit, _Manager::begin(it, Some(sql))).await?);
         if self.spare().is_some() {
-            each!(self, it => within(limit, _Count::begin(it, None)).await?);
+            each!(self, it => within(limit, _Manager::begin(it, None)).await?);
         }
         Ok(())
     }
@@ -143,7 +143,7 @@ impl Pooled {
         }
         let numbers = self.run(limit, sql).await?;
         for _ in (0..self.depth()).filter(|_| !is_own) {
-            each!(self, it => _Count::start_rollback(it));
+            each!(self, it => _Manager::start_rollback(it));
         }
         Ok(numbers)
     }
@@ -163,7 +163,7 @@ impl Pooled {
     }
 
     fn depth(&self) -> usize {
-        each!(self, it => _Count::get_transaction_depth(it))
+        each!(self, it => _Manager::get_transaction_depth(it))
     }
 
     /// The statement that makes a second level, where one is needed.
