@@ -109,10 +109,7 @@ impl Expansion<'_> {
         let Self { runtime, output, .. } = self;
         let (outcome, settle) = (self.outcome(), self.settle());
         // `return` is for `clippy::implicit_return`. After a `!` it would be unreachable.
-        let finish = match self.function.output {
-            Some(Type::Never(_)) => settle,
-            _ => private!(return #settle;),
-        };
+        let finish = if self.function.never_returns() { settle } else { private!(return #settle;) };
         let statements = private! {
             let outcome: __dlock::Outcome<#output> = #outcome;
             #finish

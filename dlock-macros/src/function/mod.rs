@@ -157,8 +157,22 @@ impl Function {
         behind_mut(&self.supplied(Supply::Transaction).next()?.ty)
     }
 
+    /// Whether awaiting a call gives `!`, under either of its names.
+    pub(crate) fn never_returns(&self) -> bool {
+        match &self.output {
+            Some(Type::Path(ty)) => {
+                ty.path.segments.last().is_some_and(|it| it.ident == "Infallible")
+            }
+            output => matches!(output, Some(Type::Never(_))),
+        }
+    }
+
     /// The output as a type that a `let` can name.
     pub(crate) fn output_in_body(&self) -> Type {
+        if self.never_returns() {
+            // Code that names the type would be reported as unreachable.
+            return parse_quote!(_);
+        }
         inferred(self.output.clone().unwrap_or_else(|| parse_quote!(())), &self.sig.generics)
     }
 
@@ -188,7 +202,7 @@ fn inferred(mut ty: Type, generics: &Generics) -> Type {
     impl VisitMut for Infer<'_> {
         fn visit_type_mut(&mut self, ty: &mut Type) {
             match ty {
-                Type::ImplTrait(_) | Type::Never(_) => *ty = parse_quote!(_),
+                Type::ImplTrait(_) => *ty = parse_quote!(_),
                 // In the signature of a function, `'_` would mean any lifetime.
                 Type::FnPtr(_) => {}
                 _ => visit_mut::visit_type_mut(self, ty),

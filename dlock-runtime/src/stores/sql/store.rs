@@ -97,11 +97,18 @@ impl Store for SqlStore {
             })
         });
         let (prefix, after) = (database.name(prefix), after.transpose()?);
-        // Rows outlive their claims for a while, so most may be free.
-        let rows = limit.saturating_mul(16).clamp(1, MOST_ROWS);
-        let entries = sweep::page(database, &prefix, after.as_deref(), rows).await?;
+        // Rows outlive their claims for a while, so a page may have to look at many more.
+        let (limit, mut rows) = (limit.max(1), limit.clamp(1, MOST_ROWS) + 1);
+        let entries = loop {
+            let entries = sweep::page(database, &prefix, after.as_deref(), rows).await?;
+            let taken = entries.iter().filter(|entry| entry.taken).count();
+            if taken >= limit || entries.len() < rows || rows >= MOST_ROWS {
+                break entries;
+            }
+            rows = MOST_ROWS.min(rows * 16);
+        };
         let mut taken = (0..entries.len()).filter(|&at| entries[at].taken);
-        let last = taken.nth(limit.max(1) - 1).or(entries.len().checked_sub(1));
+        let last = taken.nth(limit - 1).or(entries.len().checked_sub(1));
         let Some(last) = last else { return Ok(Scan::default()) };
         let has_more = last + 1 < entries.len() || entries.len() == rows;
         Ok(Scan {

@@ -19,6 +19,9 @@ mod forbidden {
     #[distributed_lock(key = "k", leader = true, on_error = |error| panic!("{error}"))]
     pub async fn uninhabited() -> std::convert::Infallible { std::future::pending().await }
 
+    #[distributed_lock(key = "k", leader = true)]
+    pub async fn only_fails() -> Result<!> { std::future::pending().await }
+
     #[distributed_lock(key = "{a}:{id}", on_busy = Ok(c))]
     pub async fn parts((a, mut b, c): (u8, u8, u8), id: u8, mut sum: u8) -> Result<u8> {
         b += 1;
