@@ -10,7 +10,7 @@ use foldhash::fast::FixedState;
 use slab::Slab;
 
 use super::{
-    CallId, Claims, Map, Refusal, Serial, Settings, Terms,
+    CallId, Claims, Map, Refusal, SPARE, Serial, Settings, Terms,
     claim::{Claim, Fate, Renewal},
     pop, shrink, take_out,
 };
@@ -68,6 +68,8 @@ pub(super) struct Lines {
     /// The lines that later calls may join, by the hash of their [`name`].
     open: Map<NonZeroU64, usize>,
     last_number: u64,
+    /// Empty lists for new lines, which spare each call an allocation under the driver's mutex.
+    spares: Vec<VecDeque<Member>>,
     updates: VecDeque<(CallId, Update)>,
 }
 
@@ -107,6 +109,7 @@ impl Lines {
             lines: Slab::new(),
             open: Map::with_hasher(FixedState::with_seed(settings.client)),
             last_number: 0,
+            spares: Vec::new(),
             updates: VecDeque::new(),
         }
     }
@@ -139,8 +142,9 @@ impl Lines {
         }
         let claim = self.claims.add(key.clone(), terms, new, pause);
         let entry = hash.filter(|_| found == new);
-        self.lines.insert(Line { claim, entry, ..Line::default() });
-        self.lines[new].waiting.push_back(member);
+        let mut waiting = self.spares.pop().unwrap_or_default();
+        waiting.push_back(member);
+        self.lines.insert(Line { claim, waiting, entry, ..Line::default() });
         member.place(new)
     }
 
@@ -263,7 +267,10 @@ impl Lines {
         line.holder = Some(holder);
         if line.waiting.is_empty() {
             // Most held locks have no waiter, and need no room for one.
-            line.waiting.shrink_to_fit();
+            let spare = std::mem::take(&mut line.waiting);
+            if self.spares.len() < SPARE && spare.capacity() < 64 {
+                self.spares.push(spare);
+            }
         }
         let ticket = self.claims.get(line.claim).map_or(0, |claim| claim.ticket);
         let token = ticket << PASS_BITS | u64::from(line.passes);

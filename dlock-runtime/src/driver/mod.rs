@@ -219,10 +219,10 @@ impl Driver {
         }
         let is_current = route == Route::Current && self.profile.placement == Placement::Caller;
         let runtime = LazyCell::new(|| is_current.then(Handle::try_current)?.ok());
-        let mut inline = Vec::new();
+        let mut inline = SmallVec::<_, 1>::new();
         while let Some(due) = state.client.claims().next_due() {
             if self.profile.placement == Placement::Inline {
-                inline.extend(state.client.claims().request(due.claim));
+                state.client.claims().request(due.claim).into_iter().for_each(|it| inline.push(it));
             } else {
                 state.lanes.push(self.store.partition(&due.key), &due, runtime.as_ref(), now);
             }

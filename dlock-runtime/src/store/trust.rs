@@ -29,6 +29,12 @@ impl Trust {
         Self(Arc::new((AtomicU64::new(Moment::NEVER.0), parts.into_iter().collect())))
     }
 
+    /// What it was made of by [`all`](Self::all).
+    #[must_use]
+    pub fn parts(&self) -> &[Self] {
+        &self.0.1
+    }
+
     /// Moves the end later. Returns `false` if it has passed: lapsed trust never comes back, so
     /// the store must make another.
     #[must_use]

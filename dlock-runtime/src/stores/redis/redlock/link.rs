@@ -112,7 +112,7 @@ impl Majority {
         self.workers.iter().for_each(|worker| worker.send(round.ops.clone(), proposal, &sender));
         drop(sender);
 
-        let (mut patient, mut grace) = (true, None);
+        let (mut patient, mut grace, mut trust) = (true, None, None);
         loop {
             let mut pending = (0..nodes).filter(|&node| round.outcomes[node].is_none());
             if nodes - pending.clone().count() < vote::majority(nodes) {
@@ -120,7 +120,8 @@ impl Majority {
                 continue;
             }
             let verbs = todo.iter().map(|(_, op)| op.verb).enumerate();
-            let verdicts = verbs.map(|(at, verb)| vote::decide(verb, &round.answers(at), patient));
+            let verdicts =
+                verbs.map(|(at, verb)| vote::decide(verb, &round.answers(at), patient, &mut trust));
             match verdicts.collect() {
                 Some(verdicts) => return (round, verdicts),
                 None if !patient => round.receive(&self.nodes).await,

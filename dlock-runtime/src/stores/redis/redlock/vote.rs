@@ -21,8 +21,14 @@ pub(super) fn majority(nodes: usize) -> usize {
 }
 
 /// Decides as soon as `answers` allow. `None` in them is a node that has yet to answer, and
-/// `patient` says whether a split vote should wait for such a node.
-pub(super) fn decide(verb: Verb, answers: &[Option<&Answer>], patient: bool) -> Option<Verdict> {
+/// `patient` says whether a split vote should wait for such a node. `last` is the trust in the
+/// latest quorum, which most operations of a batch share.
+pub(super) fn decide(
+    verb: Verb,
+    answers: &[Option<&Answer>],
+    patient: bool,
+    last: &mut Option<Trust>,
+) -> Option<Verdict> {
     let needed = majority(answers.len());
     let (mut copies, mut errors) = (SmallVec::<_, 5>::new(), Vec::new());
     let (mut pending, mut gone, mut refused, mut holder) = (0, 0, 0, None);
@@ -43,7 +49,9 @@ pub(super) fn decide(verb: Verb, answers: &[Option<&Answer>], patient: bool) -> 
         let Some(&agreed) = copies.iter().find(|it| quorum(it.ticket).count() == needed) else {
             return Some(Verdict::Next(Verb::Settle(copies.iter().map(|it| it.ticket).max()?)));
         };
-        let trust = Trust::all(quorum(agreed.ticket).filter_map(|it| it.trust.clone()));
+        let parts = quorum(agreed.ticket).filter_map(|it| it.trust.as_ref());
+        let known = last.take().filter(|trust| trust.parts().iter().eq(parts.clone()));
+        let trust = last.insert(known.unwrap_or_else(|| Trust::all(parts.cloned()))).clone();
         return Some(Verdict::Final(Answer::Live(Live {
             trust: Some(trust),
             front: None,
@@ -115,7 +123,7 @@ mod tests {
             patient: bool,
         ) {
             let answers: Vec<_> = answers.iter().map(Option::as_ref).collect();
-            let verdict = decide(verb, &answers, patient);
+            let verdict = decide(verb, &answers, patient, &mut None);
             prop_assert!(verdict.is_some() || answers.iter().any(Option::is_none));
             if let Some(Verdict::Final(Answer::Live(Live { ticket, .. }))) = verdict {
                 let has = |answer: &&Option<&Answer>| {

@@ -4,6 +4,7 @@
 //! decoded before the lock is taken, queues are read after it is given up, and sqlx's worker thread
 //! runs the whole script without waiting for any runtime.
 
+use core::fmt::NumBuffer;
 use std::{
     fs, io,
     path::{self, Path, PathBuf},
@@ -185,18 +186,29 @@ impl Connection for OpenFile {
             // Only now, since a call that finds the file busy is repeated on this connection.
             self.durable = durable;
         }
-        let steps: Vec<_> = batch.steps.iter().map(json).collect();
-        let query =
-            sqlx::query(AssertSqlSafe(script.clone())).bind(format!("[{}]", steps.join(",")));
+        let query = sqlx::query(AssertSqlSafe(script.clone())).bind(json(&batch.steps));
         dialect::lines(&query.fetch_all(&mut self.connection).await?)
     }
 }
 
-/// A step as the scripts read it.
-fn json(step: &Step<'_>) -> String {
-    let Step { id, mode, ttl, lease, place, soonest, depth, .. } = step;
-    let (name, op, owner) = (hex::encode(&step.name), step.op as u8, hex::encode(step.owner));
-    format!(
-        r#"["{name}","{id:032x}",{op},{mode},"{owner}",{ttl},{lease},{place},{soonest},{depth}]"#
-    )
+/// An array of `[name, id, op, mode, owner, ttl, lease, place, soonest, depth]`, with binary data
+/// in hex.
+fn json(steps: &[Step<'_>]) -> String {
+    let (mut json, mut number) = (String::from("["), NumBuffer::new());
+    for (index, step) in steps.iter().enumerate() {
+        json.push_str(if index == 0 { "[\"" } else { ",[\"" });
+        json.extend([
+            &hex::encode(&step.name),
+            "\",\"",
+            &hex::encode(step.id.to_be_bytes()),
+            "\",",
+        ]);
+        json.extend([(step.op as i64).format_into(&mut number), ","]);
+        json.extend([step.mode.format_into(&mut number), ",\"", &hex::encode(step.owner), "\""]);
+        for value in [step.ttl, step.lease, step.place, step.soonest, step.depth] {
+            json.extend([",", value.format_into(&mut number)]);
+        }
+        json.push(']');
+    }
+    json + "]"
 }
