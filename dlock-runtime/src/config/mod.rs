@@ -12,7 +12,6 @@ use crate::{
     store::Connect,
 };
 
-const DEFAULT_NAMESPACE: &str = "dlock";
 const LONGEST_NAMESPACE: usize = 64;
 const MISPLACED_URL: &str = "(a URL)";
 
@@ -73,11 +72,10 @@ pub fn configure() -> Config {
 ///     .await?;
 /// # Ok(()) }
 /// ```
-#[derive(Clone, Debug, Default, PartialEq)]
+#[derive(Clone, Debug, PartialEq)]
 #[must_use = "nothing connects until `install` or `connect` is awaited"]
 pub struct Config {
-    /// `None` for the default.
-    namespace: Option<String>,
+    pub(crate) namespace: String,
     pub(crate) backends: Vec<(String, BackendConfig)>,
     pub(crate) default: Option<String>,
     pub(crate) aliases: Vec<(String, String)>,
@@ -87,11 +85,25 @@ pub struct Config {
     pub(crate) schemes: BTreeMap<String, BackendConfig>,
 }
 
+impl Default for Config {
+    fn default() -> Self {
+        Self {
+            namespace: "dlock".to_owned(),
+            backends: Vec::new(),
+            default: None,
+            aliases: Vec::new(),
+            unused: BTreeSet::new(),
+            fallback: None,
+            schemes: BTreeMap::new(),
+        }
+    }
+}
+
 impl Config {
     /// Keeps this application's locks apart from others on the same servers: up to 64 letters,
     /// digits, `-`, `_` and `.`. The default is `dlock`.
     pub fn namespace(mut self, namespace: impl AsRef<str>) -> Self {
-        self.namespace = Some(clean(namespace)).filter(|it| it != DEFAULT_NAMESPACE);
+        self.namespace = clean(namespace);
         self
     }
 
@@ -134,7 +146,7 @@ impl Config {
 
     /// Refuses what is wrong before anything connects.
     pub(crate) fn check(&self) -> Result<(), LockError> {
-        let namespace = self.namespace_in_use();
+        let namespace = &self.namespace;
         if namespace.len() > LONGEST_NAMESPACE
             || !namespace.starts_with(|c: char| c.is_ascii_alphanumeric())
             || !namespace.chars().all(|c| c.is_ascii_alphanumeric() || "-_.".contains(c))
@@ -160,10 +172,6 @@ impl Config {
             }
         }
         Ok(())
-    }
-
-    pub(crate) fn namespace_in_use(&self) -> &str {
-        self.namespace.as_deref().unwrap_or(DEFAULT_NAMESPACE)
     }
 
     pub(crate) fn is_unused(&self, name: &str) -> bool {

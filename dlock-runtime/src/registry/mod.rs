@@ -91,7 +91,7 @@ impl Registry {
     }
 
     pub(crate) fn namespace(&self) -> &str {
-        self.0.config.namespace_in_use()
+        &self.0.config.namespace
     }
 
     /// Completes when a shutdown has begun.

@@ -82,9 +82,10 @@ impl Config {
             names[at].transactions = match named[..at].iter().position(|it| it.1 == backend) {
                 Some(twin) => names[twin].transactions.clone(),
                 None => {
+                    use crate::stores::sql::transaction::Transactions;
                     let (driver, pool) = (&drivers[names[at].driver].0, backend.pool.as_deref());
-                    let opening = stores::sql::transaction::Transactions::open;
-                    opening(&*driver.store, pool, driver.background).await.map_err(failed(name))?
+                    let opening = Transactions::open(&*driver.store, pool, driver.background);
+                    opening.await.map_err(failed(name))?
                 }
             };
         }
@@ -114,7 +115,7 @@ impl Config {
         {
             return Err(StoreError::config("`pool` is for SQL on PostgreSQL and MySQL; remove it"));
         }
-        let (name, namespace) = (name.to_owned(), self.namespace_in_use().to_owned());
+        let (name, namespace) = (name.to_owned(), self.namespace.clone());
         let setup = |events| Setup { name, namespace, endpoint, table, create_tables, events };
         Driver::start(custom.unwrap_or(Arc::new(BuiltIn)), setup).await
     }

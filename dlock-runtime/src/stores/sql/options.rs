@@ -12,8 +12,8 @@ pub(super) struct Grammar<O> {
     /// What sqlx calls these values of `sslmode`: no TLS, TLS if offered, check the issuer, and
     /// check the host name too.
     pub(super) modes: [&'static str; 4],
-    /// The options that are not about TLS, as an error lists them.
-    pub(super) others: &'static str,
+    /// The options that are not about TLS.
+    pub(super) others: &'static [&'static str],
     pub(super) trust: fn(O, Vec<u8>) -> O,
     pub(super) identify: fn(O, Vec<u8>, Vec<u8>) -> O,
     pub(super) user: fn(O, &str) -> O,
@@ -63,11 +63,12 @@ fn url<O>(endpoint: &Endpoint, grammar: &Grammar<O>) -> Result<(Url, bool), Stor
                 options.push((name.to_owned(), value));
                 asked = true;
             }
-            _ if others.split(", ").any(|known| known == name) => options.push((name, value)),
+            _ if others.contains(&name.as_str()) => options.push((name, value)),
             _ => {
                 return Err(StoreError::config(format_args!(
                     "the URL has an unknown option {name:?}; the options are timeout, sslmode, {ca}, \
-                     sslcert, sslkey, {others}"
+                     sslcert, sslkey, {}",
+                    others.join(", ")
                 )));
             }
         }

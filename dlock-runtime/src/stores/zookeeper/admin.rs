@@ -67,8 +67,8 @@ pub(super) async fn scan(
         stride = ((next - first) * SCAN_NAMES / read.max(16)).max(1);
 
         let mut found = BTreeMap::<Key, Vec<Node>>::new();
-        for node in wire.read(&paths).await?.into_iter().flatten() {
-            if let Some(key) = node.key.clone().filter(|key| key.starts_with(prefix)) {
+        for mut node in wire.read(&paths).await?.into_iter().flatten() {
+            if let Some(key) = node.key.take().filter(|key| key.starts_with(prefix)) {
                 found.entry(key).or_default().push(node);
             }
         }

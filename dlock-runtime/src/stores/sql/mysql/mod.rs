@@ -39,7 +39,7 @@ pub(crate) static DIALECT: Dialect = Dialect {
 const GRAMMAR: Grammar<MySqlConnectOptions> = Grammar {
     ca: "sslca",
     modes: ["disabled", "preferred", "verify_ca", "verify_identity"],
-    others: "socket, charset, collation, timezone, statement-cache-capacity",
+    others: &["socket", "charset", "collation", "timezone", "statement-cache-capacity"],
     trust: MySqlConnectOptions::ssl_ca_from_pem,
     identify: |options, cert, key| {
         options.ssl_client_cert_from_pem(cert).ssl_client_key_from_pem(key)

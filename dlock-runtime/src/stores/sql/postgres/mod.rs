@@ -47,8 +47,17 @@ pub(crate) static DIALECT: Dialect = Dialect {
 const GRAMMAR: Grammar<PgConnectOptions> = Grammar {
     ca: "sslrootcert",
     modes: ["disable", "prefer", "verify-ca", "verify-full"],
-    others: "host, hostaddr, port, dbname, user, password, application_name, options, \
-             statement-cache-capacity",
+    others: &[
+        "host",
+        "hostaddr",
+        "port",
+        "dbname",
+        "user",
+        "password",
+        "application_name",
+        "options",
+        "statement-cache-capacity",
+    ],
     trust: PgConnectOptions::ssl_root_cert_from_pem,
     identify: |options, cert, key| {
         options.ssl_client_cert_from_pem(cert).ssl_client_key_from_pem(key)
